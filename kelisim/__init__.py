@@ -1,0 +1,1 @@
+"""A timeline simulator for distributed LLM training and inference."""

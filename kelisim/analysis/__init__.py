@@ -1,0 +1,1 @@
+"""From a timeline to breakdowns, gaps, the critical path and memory."""

@@ -1,0 +1,73 @@
+"""A timeline as it is shown: groups of tracks that hold nested slices, counters and arrows.
+
+Every trace format is written from this, so no two can disagree. Tracks are columns, because a
+kernel-level trace has millions of slices but only a few hundred different labels.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Detail = Literal["stage", "layer", "kernel"]
+Argument = str | int | float | bool
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    """What a slice says. Perfetto colours by name and ignores digits, so names lead with a kind."""
+
+    name: str
+    category: str
+    arguments: tuple[tuple[str, Argument], ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """Slices in order of their start, each parent before its children; siblings never overlap."""
+
+    name: str
+    labels: Sequence[Label]
+    label_index: NDArray[np.int64]
+    start_s: NDArray[np.float64]
+    end_s: NDArray[np.float64]
+    depth: NDArray[np.int64]
+
+
+@dataclass(frozen=True, eq=False)
+class Counter:
+    """A value that holds from each time until the next."""
+
+    name: str
+    unit: Literal["bytes", "percent", "count", "watts"]
+    time_s: NDArray[np.float64]
+    value: NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """The tracks of one stage, rank or replica."""
+
+    name: str
+    tracks: Sequence[Track]
+    counters: Sequence[Counter] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Arrow:
+    """From one slice to another that starts no earlier; a slice is a track and a position in it."""
+
+    source: Track
+    source_index: int
+    target: Track
+    target_index: int
+
+
+@dataclass(frozen=True, eq=False)
+class TraceView:
+    title: str
+    groups: Sequence[Group]
+    arrows: Sequence[Arrow] = ()
+    warnings: Sequence[str] = field(default=())

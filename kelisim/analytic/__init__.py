@@ -1,0 +1,1 @@
+"""Closed-form totals, independent of the timeline."""

@@ -1,0 +1,1 @@
+"""Accelerators, software stacks, and the roofline that turns a kernel into seconds."""

@@ -1,0 +1,94 @@
+"""What a device can be asked to do: three shapes of kernel, and what one costs."""
+
+from dataclasses import dataclass
+
+from kelisim.devices.dtypes import DType
+
+
+@dataclass(frozen=True, slots=True)
+class Gemm:
+    """C[m,n] = A[m,k] x B[k,n], `batch` times in one launch. With m = 1 it is a GEMV."""
+
+    m: int
+    n: int
+    k: int
+    dtype: DType
+    """Of A, and of the arithmetic."""
+    weight_dtype: DType
+    """Of B, which is widened on the fly if it is narrower than A."""
+    out_dtype: DType
+    batch: float = 1
+    """Fractional where it is an expected number of experts."""
+    accumulate: bool = False
+    """C is read and added to, as a weight gradient is."""
+
+    @property
+    def flops(self) -> float:
+        return 2 * self.batch * self.m * self.n * self.k
+
+
+@dataclass(frozen=True, slots=True)
+class Heads:
+    """The attention heads that one device holds for one layer."""
+
+    heads: int
+    kv_heads: int
+    qk_dim: int
+    v_dim: int
+    kv_values_per_token: int
+    """Values read for each cached token: K and V of every KV head, or one shared latent."""
+    dtype: DType
+    kv_dtype: DType
+
+
+@dataclass(frozen=True, slots=True)
+class Attention:
+    """Fused causal attention: the last `query_len` of `kv_len` tokens attend, in each sequence."""
+
+    heads: Heads
+    sequences: int
+    query_len: int
+    kv_len: int
+    window: int = 0
+    """The most keys that one query sees; 0 for all before it."""
+    backward: bool = False
+
+    @property
+    def pairs(self) -> float:
+        """Query-key pairs under the causal mask and the window, for one head."""
+        first = self.kv_len - self.query_len
+        return self.sequences * (self._pairs_up_to(self.kv_len) - self._pairs_up_to(first))
+
+    @property
+    def flops(self) -> float:
+        forward = 2 * self.pairs * self.heads.heads * (self.heads.qk_dim + self.heads.v_dim)
+        # Backward has four matrix products for the forward's two, and computes the scores again.
+        return 2.5 * forward if self.backward else forward
+
+    def _pairs_up_to(self, tokens: int) -> float:
+        growing = min(tokens, self.window or tokens)
+        return growing * (growing + 1) / 2 + (tokens - growing) * growing
+
+
+@dataclass(frozen=True, slots=True)
+class Elementwise:
+    """A kernel that streams through memory once: a norm, an activation, an optimizer step."""
+
+    bytes: float
+    """Read plus written."""
+    flops: float = 0
+
+
+Kernel = Gemm | Attention | Elementwise
+
+
+@dataclass(frozen=True, slots=True)
+class KernelCost:
+    time_s: float
+    flops: float
+    bytes: float
+    """Moved to and from main memory."""
+    bound_by: str
+    """`compute`, `shared`, `l2`, `memory`, or `launch` where the fixed cost is the largest part."""
+    tiles: str = ""
+    """The chosen tiling at each level, for people to read."""

@@ -1,0 +1,51 @@
+"""Software stacks: what a framework, in one era, loses against the hardware and does by default."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
+
+from kelisim.catalog import Entry
+from kelisim.schema import Efficiency, Flag, Seconds, between, one_of
+
+_Workload = Literal["training", "inference", "any"]
+
+
+class Stack(Entry):
+    noun: ClassVar[str] = "stack"
+    table: ClassVar[str] = "stacks"
+
+    workload: Annotated[_Workload, one_of(_Workload, "workload")] = Field(
+        "any", description="What the stack runs."
+    )
+    lossless: Flag = Field(
+        False,
+        description="Hardware meets its datasheet: no efficiency, quantisation or latency applies.",
+    )
+    compute_efficiency: Efficiency = Field(
+        1.0, description="Sustained GEMM rate, as a share of the device's rate in short bursts."
+    )
+    attention_efficiency: Efficiency = Field(
+        1.0, description="Fused attention's rate, as a share of the device's best kernels."
+    )
+    memory_efficiency: Efficiency = Field(
+        1.0, description="Memory-bound kernels' rate, as a share of the device's best kernels."
+    )
+    network_efficiency: Efficiency = Field(
+        1.0, description="Collectives' bandwidth in a real job, as a share of a benchmark's."
+    )
+    step_overhead: Seconds = Field(0.0, description="Host time in each step that nothing hides.")
+    layer_overhead: Seconds = Field(
+        0.0,
+        description="Host time to launch one layer's forward kernels. "
+        "The device waits only where it is faster than that.",
+    )
+    collective_overhead: Seconds = Field(
+        0.0, description="Time to launch and synchronise each collective or transfer."
+    )
+    overlap_slowdown: Annotated[float, between(1, 10)] = Field(
+        1.0, description="How much longer a kernel takes while a collective runs beside it."
+    )
+    defaults: dict[str, Any] = Field(
+        default_factory=dict,
+        description="Settings under `training` or `inference` that this stack changes by default.",
+    )

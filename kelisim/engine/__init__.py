@@ -1,0 +1,1 @@
+"""SimPy playback of operations on streams and shared links."""

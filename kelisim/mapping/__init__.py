@@ -1,0 +1,1 @@
+"""The rank grid, layers per stage, and one rank's kernels, collectives and memory."""

@@ -1,0 +1,1 @@
+"""Topologies, routes, and a collective as latency plus bytes on links."""

@@ -1,0 +1,1 @@
+"""What the user describes: frozen, validated types, their loading and overrides."""

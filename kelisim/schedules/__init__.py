@@ -1,0 +1,1 @@
+"""Pure order: pipeline action lists and the serving batch policy."""

@@ -1,0 +1,1 @@
+"""Many runs, or one part on its own."""

@@ -1,0 +1,101 @@
+"""Quantities with units: reading `3.35 TB/s`, and writing numbers for people."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from kelisim.errors import ScenarioError, echo
+
+GIB = 2**30
+
+_DECIMAL = {"": 1.0, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15, "E": 1e18}
+_BINARY = {"Ki": 2.0**10, "Mi": 2.0**20, "Gi": 2.0**30, "Ti": 2.0**40, "Pi": 2.0**50}
+_BYTES = {
+    prefix + unit: scale * size
+    for prefix, scale in (_DECIMAL | _BINARY).items()
+    for unit, size in (("B", 1.0), ("b", 1 / 8), ("bit", 1 / 8))
+}
+_QUANTITY = re.compile(r"([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(.*)")
+_LONGEST_QUANTITY = 64
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """A kind of quantity: its units, each as a multiple of the one that bare numbers are in."""
+
+    name: str
+    example: str
+    units: Mapping[str, float]
+
+    def read(self, value: object) -> float:
+        """The finite number that a bare number or a string with a unit stands for."""
+        number = math.nan
+        if isinstance(value, str) and len(value) <= _LONGEST_QUANTITY:
+            match = _QUANTITY.fullmatch(value.strip())
+            if match and (not match[2] or match[2] in self.units):
+                number = float(match[1].replace("_", "")) * self.units.get(match[2], 1.0)
+        elif isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300:
+            number = float(value)
+        if not math.isfinite(number):
+            raise ScenarioError(f"{echo(value)} is not {self.name}. Write it like {self.example}.")
+        return number
+
+
+NUMBER = Dimension("a number", "8, 0.5 or 3e9", {})
+SIZE = Dimension("a size", "80 GiB or 1 GB", _BYTES)
+BANDWIDTH = Dimension(
+    "a bandwidth",
+    "3.35 TB/s or 400 Gb/s",
+    {unit + per: scale for unit, scale in _BYTES.items() for per in ("/s", "ps")},
+)
+TIME = Dimension(
+    "a time",
+    "5 us or 500 ms",
+    {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0}
+    | {"h": 3600.0, "d": 86400.0},
+)
+FLOP_RATE = Dimension(
+    "a rate of arithmetic",
+    "312 TFLOP/s",
+    {
+        prefix + unit: scale
+        for prefix, scale in _DECIMAL.items()
+        for unit in ("FLOP/s", "FLOPS", "FLOPs", "FLOPs/s", "OP/s", "OPS")
+    },
+)
+
+
+def _scaled(value: float, steps: tuple[tuple[float, str], ...]) -> str:
+    scale, unit = next((step for step in steps if abs(value) >= step[0]), steps[-1])
+    number = value / scale
+    return f"{number:,.0f} {unit}" if abs(number) >= 1e4 else f"{number:.4g} {unit}"
+
+
+def _decimal_steps(unit: str) -> tuple[tuple[float, str], ...]:
+    return tuple((_DECIMAL[prefix], prefix + unit) for prefix in ("P", "T", "G", "M", "k", ""))
+
+
+def format_time(seconds: float) -> str:
+    if seconds == 0:
+        return "0 s"
+    return _scaled(seconds, ((1.0, "s"), (1e-3, "ms"), (1e-6, "us"), (1e-9, "ns")))
+
+
+def format_memory(size_bytes: float) -> str:
+    """Capacities are binary, as drivers report them."""
+    steps = ((2.0**40, "TiB"), (2.0**30, "GiB"), (2.0**20, "MiB"), (2.0**10, "KiB"), (1.0, "B"))
+    return _scaled(size_bytes, steps)
+
+
+def format_bytes(size_bytes: float) -> str:
+    """Traffic is decimal, as link rates are."""
+    return _scaled(size_bytes, _decimal_steps("B"))
+
+
+def format_bandwidth(bytes_per_s: float) -> str:
+    return _scaled(bytes_per_s, _decimal_steps("B/s"))
+
+
+def format_flop_rate(flops_per_s: float) -> str:
+    return _scaled(flops_per_s, _decimal_steps("FLOP/s"))

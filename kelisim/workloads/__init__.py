@@ -1,0 +1,1 @@
+"""Training and inference, lowered to operations for the engine."""
