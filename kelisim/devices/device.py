@@ -1,0 +1,147 @@
+"""An accelerator: its datasheet, its on-chip hierarchy, and a few constants fitted to kernels."""
+
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from kelisim.catalog import Entry
+from kelisim.devices.dtypes import SIZE_BYTES, DType
+from kelisim.errors import ScenarioError
+from kelisim.schema import (
+    Bytes,
+    BytesPerSecond,
+    Count,
+    FlopsPerSecond,
+    Positive,
+    Seconds,
+    between,
+    one_of,
+    whole,
+)
+
+# A cache is built to outrun the memory behind it. An H100's is twice as fast, an A100's 2.6 times.
+_LEAST_SRAM_TO_MEMORY_BANDWIDTH = 2.0
+
+_USUAL_RATES: dict[DType, float] = {"fp32": 0.5, "fp16": 1, "bf16": 1, "fp8": 2, "int8": 2}
+
+_NumberType = Annotated[DType, one_of(DType, "number type")]
+_Fitted = Annotated[float, between(0.05, 1)]
+_Overhead = Annotated[Seconds, Field(le=1e-3)]
+_TileSide = Annotated[int, whole(16, 256)]
+
+
+class Device(Entry):
+    """The defaults describe a GPU of the H100's proportions, at whatever rates are given."""
+
+    noun: ClassVar[str] = "device"
+    table: ClassVar[str] = "devices"
+
+    peak_flops: FlopsPerSecond = Field(description="Dense 16-bit matrix rate.")
+    memory_bandwidth: BytesPerSecond = Field(description="Main memory's peak rate.")
+    memory_capacity: Bytes = Field(description="Main memory, as the driver reports it.")
+    matrix_rates: dict[_NumberType, Annotated[float, between(0, 64)]] = Field(
+        default_factory=lambda: dict(_USUAL_RATES),
+        description="Each number type's dense matrix rate, as a multiple of `peak_flops`; 0 or "
+        "absent where there is none. That of fp32 is the tf32 rate where the device has one.",
+    )
+    vector_rate: Annotated[float, between(0.001, 1)] = Field(
+        0.0625, description="The fp32 rate of the vector units, as a share of `peak_flops`."
+    )
+
+    compute_units: Annotated[int, whole(0, 2**20)] = Field(
+        128,
+        description="SMs or CUs, each of which works on one tile at a time. With 0 the device is "
+        "a plain roofline: arithmetic and main memory, without tiles.",
+    )
+    register_tile: tuple[_TileSide, _TileSide] = Field(
+        (64, 256),
+        description="The largest piece of output that one warp or warp group computes from one "
+        "read of its operands in shared memory.",
+    )
+    register_capacity: Bytes = Field(256 * 1024, description="Registers in one compute unit.")
+    shared_capacity: Bytes = Field(228 * 1024, description="Shared memory in one compute unit.")
+    shared_bytes_per_flop: Positive = Field(
+        1 / 32, description="Shared memory's bandwidth, over all units, divided by `peak_flops`."
+    )
+    cluster_size: Annotated[int, whole(1, 16)] = Field(
+        2, description="Compute units that can share one load of an operand from L2."
+    )
+    sram_capacity: Bytes = Field(50 * 2**20, description="The last cache before main memory: L2.")
+    sram_bytes_per_flop: Positive = Field(
+        0.01, description="L2's bandwidth divided by `peak_flops`."
+    )
+    sram_bandwidth: BytesPerSecond | None = Field(
+        None,
+        description="L2's bandwidth. Unless given it follows `peak_flops`, and is at least twice "
+        "`memory_bandwidth`.",
+    )
+
+    host_bandwidth: BytesPerSecond = Field(64e9, description="To the host, per direction.")
+    devices_per_node: Count = Field(8, description="The usual size of the scale-up domain.")
+    scale_up: str = Field("nvswitch-3", description="The usual scale-up fabric's name.")
+    nic: str = Field("connectx-7", description="The usual network adapter's name.")
+
+    matrix_efficiency: dict[_NumberType, _Fitted] = Field(
+        default_factory=lambda: {"bf16": 0.78},
+        description="Fitted on GEMMs: the share of its peak that a busy matrix unit holds, by "
+        "number type. A type that is not listed takes the figure of the nearest in size.",
+    )
+    memory_efficiency: _Fitted = Field(
+        0.88, description="Fitted on GEMMs: the share of `memory_bandwidth` that a stream reaches."
+    )
+    sram_efficiency: _Fitted = Field(
+        0.8, description="Fitted on GEMMs: the share of L2's bandwidth that tile loads reach."
+    )
+    kernel_overhead: _Overhead = Field(
+        3e-6, description="Fitted on GEMMs: the time to start and drain one kernel in a graph."
+    )
+    quantise_efficiency: _Fitted = Field(
+        0.5,
+        description="Fitted on fp8 GEMMs: the rate of the pass that quantises activations, as a "
+        "share of a plain stream's.",
+    )
+    attention_efficiency: _Fitted = Field(
+        0.65, description="Fitted on attention: the share of the peak that long prompts reach."
+    )
+    cache_efficiency: dict[_NumberType, _Fitted] = Field(
+        default_factory=lambda: {"bf16": 0.88},
+        description="Fitted on attention: the share of `memory_bandwidth` at which a paged KV "
+        "cache is read, by its number type.",
+    )
+    attention_overhead: _Overhead = Field(
+        10e-6,
+        description="Fitted on attention: the fixed time of one call, with its cache write and "
+        "the merging of partial results.",
+    )
+    fitted_on: str = Field(
+        "", description="The measurements behind the fitted constants; empty if there are none."
+    )
+    inherits_from: str = Field(
+        "h100-sxm", description="The nearest relative, whose constants stand in for missing ones."
+    )
+
+    def supports(self, dtype: DType) -> bool:
+        """Whether it can do arithmetic in this type. Weights can be stored in any."""
+        return dtype == "fp32" or self.matrix_rates.get(dtype, 0) > 0
+
+    def peak(self, dtype: DType) -> float:
+        """The dense matrix rate. Without a matrix rate for fp32, that runs on the vector units."""
+        if not self.supports(dtype):
+            usable = ", ".join(name for name in SIZE_BYTES if self.supports(name))
+            raise ScenarioError(f"{self.name} has no {dtype} arithmetic. Use one of {usable}.")
+        return self.peak_flops * (self.matrix_rates.get(dtype) or self.vector_rate)
+
+    @property
+    def vector_flops(self) -> float:
+        return self.peak_flops * self.vector_rate
+
+    @property
+    def shared_bytes_per_s(self) -> float:
+        return self.peak_flops * self.shared_bytes_per_flop
+
+    @property
+    def sram_bytes_per_s(self) -> float:
+        return self.sram_bandwidth or max(
+            self.peak_flops * self.sram_bytes_per_flop,
+            self.memory_bandwidth * _LEAST_SRAM_TO_MEMORY_BANDWIDTH,
+        )

@@ -1,0 +1,259 @@
+# Peaks are dense and link rates are per direction. On-chip bandwidths are stored per FLOP of
+# `peak_flops`, so that they follow it. docs/roofline.md explains the fitted constants.
+
+v100-32gb:
+  description: NVIDIA V100 SXM2 with 32 GB of HBM2.
+  sources:
+    - NVIDIA A100 architecture white paper, comparison tables
+    - RRZE-HPC gpu-benches (cache bandwidths)
+    - nvidia-smi (capacity)
+    - "Estimate: the host link"
+  peak_flops: 125 TFLOP/s
+  memory_bandwidth: 900 GB/s
+  memory_capacity: 32510 MiB
+  matrix_rates: {fp16: 1}
+  vector_rate: 0.1256
+  compute_units: 80
+  register_tile: [64, 64]
+  shared_capacity: 96 KiB
+  shared_bytes_per_flop: 0.111  # 13.9 TB/s, measured
+  cluster_size: 1
+  sram_capacity: 6 MiB
+  sram_bytes_per_flop: 0.0248  # 2,048 bytes a cycle
+  host_bandwidth: 16 GB/s
+  scale_up: nvswitch-1
+  nic: connectx-5
+  fitted_on: DeepBench fp16 GEMMs
+  inherits_from: ""
+
+a100-80gb:
+  description: NVIDIA A100 SXM with 80 GB of HBM2e.
+  sources:
+    - NVIDIA A100 architecture white paper
+    - NVIDIA aiconfigurator, system descriptions
+    - RRZE-HPC gpu-benches (cache bandwidths)
+    - nvidia-smi (capacity)
+  peak_flops: 312 TFLOP/s
+  memory_bandwidth: 2039 GB/s
+  memory_capacity: 81920 MiB
+  matrix_rates: {fp32: 0.5, fp16: 1, bf16: 1, int8: 2}
+  vector_rate: 0.0625
+  compute_units: 108
+  register_tile: [64, 64]
+  shared_capacity: 164 KiB
+  shared_bytes_per_flop: 0.0612  # 19.1 TB/s, measured
+  cluster_size: 1
+  sram_capacity: 40 MiB
+  sram_bytes_per_flop: 0.0231  # 5,120 bytes a cycle
+  host_bandwidth: 32 GB/s
+  scale_up: nvswitch-2
+  nic: connectx-6
+  fitted_on: NVIDIA aiconfigurator's bf16 GEMMs and attention
+  inherits_from: ""
+
+a100-40gb:
+  base: a100-80gb
+  description: NVIDIA A100 SXM with 40 GB of HBM2.
+  sources:
+    - NVIDIA A100 architecture white paper
+    - RRZE-HPC gpu-benches (cache bandwidths)
+  memory_bandwidth: 1555 GB/s
+  memory_capacity: 40 GiB
+  fitted_on: ""
+  inherits_from: a100-80gb
+
+h100-sxm:
+  description: NVIDIA H100 SXM with 80 GB of HBM3.
+  sources:
+    - NVIDIA H100 architecture white paper
+    - NVIDIA aiconfigurator, system descriptions
+    - RRZE-HPC gpu-benches (L2 bandwidth, measured on the H200's like chip)
+    - nvidia-smi (capacity)
+  peak_flops: 989.4 TFLOP/s
+  memory_bandwidth: 3350 GB/s
+  memory_capacity: 81559 MiB
+  matrix_rates: {fp32: 0.5, fp16: 1, bf16: 1, fp8: 2, int8: 2}
+  vector_rate: 0.0676
+  compute_units: 132
+  register_tile: [64, 256]
+  shared_capacity: 228 KiB
+  shared_bytes_per_flop: 0.0339  # 128 bytes a cycle in each unit
+  cluster_size: 2
+  sram_capacity: 50 MiB
+  sram_bytes_per_flop: 0.0101  # about 10 TB/s
+  host_bandwidth: 64 GB/s
+  scale_up: nvswitch-3
+  nic: connectx-7
+  fitted_on: NVIDIA aiconfigurator's bf16 and fp8 GEMMs and attention
+  inherits_from: ""
+
+h100-pcie:
+  base: h100-sxm
+  description: NVIDIA H100 PCIe with 80 GB of HBM2e, without NVLink bridges.
+  sources:
+    - NVIDIA H100 architecture white paper
+    - RRZE-HPC gpu-benches (L2 bandwidth)
+    - "Estimate: the capacity that the driver reports, taken from the SXM part"
+  peak_flops: 756 TFLOP/s
+  memory_bandwidth: 2000 GB/s
+  compute_units: 114
+  sram_bytes_per_flop: 0.0091  # 6.9 TB/s, measured
+  devices_per_node: 4
+  scale_up: pcie
+  fitted_on: ""
+  inherits_from: h100-sxm
+
+h200:
+  base: h100-sxm
+  description: NVIDIA H200 SXM, the H100's chip with 141 GB of HBM3e.
+  sources:
+    - NVIDIA H100 architecture white paper
+    - NVIDIA aiconfigurator, system descriptions
+    - RRZE-HPC gpu-benches (L2 bandwidth)
+    - nvidia-smi (capacity)
+  memory_bandwidth: 4800 GB/s
+  memory_capacity: 143771 MiB
+
+gh200:
+  base: h200
+  description: The GPU of an NVIDIA GH200 superchip, with 96 GB of HBM3.
+  sources:
+    - Jülich Supercomputing Centre, JUPITER configuration
+    - Stas Bekman, Machine Learning Engineering, accelerator chapter
+    - "Estimate: the size of L2, and the capacity that the driver reports"
+  memory_bandwidth: 4000 GB/s
+  memory_capacity: 96 GiB
+  sram_capacity: 60 MiB
+  host_bandwidth: 450 GB/s
+  devices_per_node: 4
+  scale_up: nvlink-mesh-gh200
+  fitted_on: ""
+  inherits_from: h200
+
+b200:
+  description: NVIDIA B200 (HGX, 1000 W) with 180 GB of HBM3e.
+  sources:
+    - NVIDIA aiconfigurator, system descriptions
+    - Stas Bekman, Machine Learning Engineering, accelerator chapter
+    - nvidia-smi (capacity)
+    - "Estimate: on-chip bandwidths, registers, shared memory and the host link"
+  peak_flops: 2250 TFLOP/s
+  memory_bandwidth: 7700 GB/s
+  memory_capacity: 183359 MiB
+  matrix_rates: {fp32: 0.5, fp16: 1, bf16: 1, fp8: 2, int8: 2, fp4: 4}
+  vector_rate: 0.0333
+  compute_units: 148
+  register_tile: [256, 256]  # a pair of units multiplies as one
+  register_capacity: 512 KiB  # with the tensor memory that holds the accumulators
+  shared_capacity: 228 KiB
+  shared_bytes_per_flop: 0.0164  # 128 bytes a cycle in each unit
+  cluster_size: 4
+  sram_capacity: 126 MiB
+  sram_bytes_per_flop: 0.0083  # 64 bytes a cycle for each unit
+  host_bandwidth: 64 GB/s
+  scale_up: nvswitch-4
+  nic: connectx-7
+  fitted_on: NVIDIA aiconfigurator's bf16 and fp8 GEMMs and attention
+  inherits_from: ""
+
+gb200:
+  base: b200
+  description: One GPU (1200 W, 186 GB of HBM3e) of an NVIDIA GB200 NVL72 rack.
+  sources:
+    - NVIDIA aiconfigurator, system descriptions
+    - Stas Bekman, Machine Learning Engineering, accelerator chapter
+    - nvidia-smi (capacity)
+    - "Estimate: the count of units, on-chip figures, and half of a superchip's host link"
+  peak_flops: 2500 TFLOP/s
+  memory_bandwidth: 8000 GB/s
+  memory_capacity: 189471 MiB
+  vector_rate: 0.032
+  compute_units: 152
+  host_bandwidth: 225 GB/s
+  devices_per_node: 72
+  scale_up: nvl72
+
+mi250:
+  description: One die of an AMD Instinct MI250, half a card, with 64 GB of HBM2e.
+  sources:
+    - AMD ROCm documentation, MI250 microarchitecture and specification table
+    - RRZE-HPC gpu-benches (cache bandwidths, measured on the MI210)
+    - "Estimate: the efficiencies"
+  peak_flops: 181.05 TFLOP/s
+  memory_bandwidth: 1640 GB/s
+  memory_capacity: 64 GiB
+  matrix_rates: {fp32: 0.25, fp16: 1, bf16: 1, int8: 1}
+  vector_rate: 0.125
+  compute_units: 104
+  register_tile: [128, 64]
+  register_capacity: 512 KiB
+  shared_capacity: 64 KiB
+  shared_bytes_per_flop: 0.058  # 10.5 TB/s
+  cluster_size: 1
+  sram_capacity: 8 MiB
+  sram_bytes_per_flop: 0.0249  # 4.5 TB/s
+  host_bandwidth: 32 GB/s
+  scale_up: infinity-fabric-mi250
+  nic: connectx-6
+  inherits_from: a100-80gb
+
+mi300x:
+  description: AMD Instinct MI300X with 192 GB of HBM3.
+  sources:
+    - AMD ROCm documentation, MI300 microarchitecture and specification table
+    - RRZE-HPC gpu-benches (cache bandwidths)
+    - Stas Bekman, Machine Learning Engineering (best GEMM rate, 668 TFLOP/s)
+    - "Estimate: the efficiencies, scaled to that rate"
+  peak_flops: 1307.4 TFLOP/s
+  memory_bandwidth: 5300 GB/s
+  memory_capacity: 192 GiB
+  matrix_rates: {fp32: 0.5, fp16: 1, bf16: 1, fp8: 2, int8: 2}
+  vector_rate: 0.125
+  compute_units: 304
+  register_tile: [128, 128]
+  register_capacity: 512 KiB
+  shared_capacity: 64 KiB
+  shared_bytes_per_flop: 0.0291  # 38 TB/s, measured
+  cluster_size: 1
+  sram_capacity: 256 MiB  # the Infinity Cache, behind each die's 4 MiB of L2
+  sram_bytes_per_flop: 0.013  # 17 TB/s
+  host_bandwidth: 64 GB/s
+  scale_up: infinity-fabric-mi300x
+  nic: connectx-7
+  matrix_efficiency: {bf16: 0.51}
+  inherits_from: h100-sxm
+
+gaudi2:
+  description: Intel Gaudi 2 with 96 GB of HBM2e, as a plain roofline.
+  sources:
+    - Intel's Gaudi 3 talk at Hot Chips 2024
+    - Intel Gaudi documentation, architecture page
+    - Stas Bekman, Machine Learning Engineering (best GEMM rates, 419 and 827 TFLOP/s)
+    - "Estimate: the vector rate and the efficiencies"
+  peak_flops: 432 TFLOP/s
+  memory_bandwidth: 2460 GB/s
+  memory_capacity: 98304 MiB
+  matrix_rates: {fp16: 1, bf16: 1, fp8: 2}
+  vector_rate: 0.0127
+  compute_units: 0
+  sram_capacity: 48 MiB
+  host_bandwidth: 32 GB/s
+  scale_up: gaudi2-mesh
+  nic: connectx-6
+  inherits_from: a100-80gb
+
+sn40l:
+  description: SambaNova SN40L with 64 GB of HBM, as a plain roofline.
+  sources:
+    - "Prabhakar et al., SambaNova SN40L: Scaling the AI Memory Wall (2024)"
+    - "Estimate: fp16 at the bf16 rate, the vector rate, the host link and the efficiencies"
+  peak_flops: 638 TFLOP/s
+  memory_bandwidth: 1800 GB/s
+  memory_capacity: 64 GiB
+  matrix_rates: {fp16: 1, bf16: 1}
+  compute_units: 0
+  sram_capacity: 520 MiB
+  host_bandwidth: 32 GB/s
+  scale_up: sn40l-links
+  nic: connectx-7
+  inherits_from: h100-sxm
