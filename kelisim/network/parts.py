@@ -1,0 +1,122 @@
+"""The network's catalogue: NICs, scale-up domains, PCIe switches and NCCL's protocols."""
+
+from typing import Annotated, ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from kelisim.catalog import Entry
+from kelisim.errors import ScenarioError
+from kelisim.network.topology import SlowLink, Topology
+from kelisim.schema import BytesPerSecond, Efficiency, Flag, Seconds, between, whole
+
+__all__ = ["Nic", "PcieSwitch", "Protocol", "ScaleUp", "SlowLink", "Topology"]
+
+_Latency = Annotated[Seconds, Field(le=1.0)]
+_Factor = Annotated[float, between(0, 100)]
+
+
+class Nic(Entry):
+    noun: ClassVar[str] = "NIC"
+    table: ClassVar[str] = "nics"
+
+    bandwidth: BytesPerSecond = Field(description="One NIC's rate in each direction.")
+    per_node: Annotated[int, whole(1, 1024)] | None = Field(
+        None, description="NICs in a node. Default: one for each device."
+    )
+    gpu_direct: Flag = Field(
+        True, description="The NIC reads device memory; otherwise traffic goes through the host's."
+    )
+    latency: _Latency = Field(
+        5e-6, description="One step of a collective between nodes, with the quickest protocol."
+    )
+    peer_overhead: _Latency = Field(
+        4e-6, description="Time to serve each peer in another node when sending to many at once."
+    )
+    efficiency: Efficiency = Field(0.93, description="Share of `bandwidth` that carries payload.")
+    point_to_point_efficiency: Efficiency = Field(
+        0.93, description="The rate of sends and all-to-alls, as a share of a ring's."
+    )
+
+
+class ScaleUp(Entry):
+    noun: ClassVar[str] = "scale-up domain"
+    table: ClassVar[str] = "scale_ups"
+
+    topology: Topology = Field(
+        default_factory=lambda: Topology.read("switch"),
+        description="How the devices of a node are joined.",
+    )
+    bandwidth: BytesPerSecond | None = Field(
+        None, description="A device's rate in each direction, over all its links together."
+    )
+    over_pcie: Flag = Field(False, description="There are no scale-up links: peers use PCIe.")
+    wired_for: Annotated[int, whole(1, 1024)] = Field(
+        1, description="Devices that the board is wired for; a node with fewer leaves links idle."
+    )
+    reduces: Flag = Field(False, description="The switch can reduce (NVLink SHARP).")
+    launch_latency: _Latency = Field(
+        7e-6, description="Time to start and end a collective's kernel, with the quickest protocol."
+    )
+    latency: _Latency = Field(
+        0.8e-6, description="One step of a collective inside a node, with the quickest protocol."
+    )
+    efficiency: Efficiency = Field(0.8, description="Share of `bandwidth` that carries payload.")
+    low_latency_efficiency: Efficiency = Field(
+        1.0, description="Scales the share of that rate which the LL and LL128 protocols reach."
+    )
+    switch_latency: _Latency = Field(25e-6, description="Time to start a reduction in the switch.")
+    switch_efficiency: Efficiency = Field(
+        0.8, description="The rate of a reduction in the switch, as a share of a ring's."
+    )
+    custom_latency: _Latency = Field(
+        5e-6, description="Time for the smallest one-shot all-reduce of an inference engine."
+    )
+    custom_efficiency: Efficiency = Field(
+        0.8, description="The rate of that all-reduce, as a share of a ring's."
+    )
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.over_pcie and (self.bandwidth or self.topology != Topology.read("switch")):
+            raise ScenarioError(
+                "does not apply where peers use PCIe. Remove it, or set over_pcie to false.",
+                "bandwidth" if self.bandwidth else "topology",
+            )
+        if not self.over_pcie and self.bandwidth is None:
+            raise ScenarioError("this key is required. Add it, like 300 GB/s.", "bandwidth")
+        for key in ("bandwidth", "reduces"):
+            if getattr(self.topology, key):
+                problem = f"applies between nodes. Set the scale-up domain's own {key} instead."
+                raise ScenarioError(problem, f"topology.{key}")
+        return self
+
+
+class PcieSwitch(Entry):
+    noun: ClassVar[str] = "PCIe switch"
+    table: ClassVar[str] = "pcie_switches"
+
+    bandwidth: BytesPerSecond = Field(description="One port's rate in each direction.")
+    devices: Annotated[int, whole(1, 1024)] = Field(
+        2, description="Devices below one switch, beside the NICs that serve them."
+    )
+    uplinks: Annotated[int, whole(1, 64)] = Field(1, description="Ports that lead to the host.")
+    latency: _Latency = Field(110e-9, description="Time to cross the switch.")
+    efficiency: Efficiency = Field(0.82, description="Share of `bandwidth` that carries payload.")
+
+
+class Protocol(Entry):
+    """One of NCCL's ways to move data and signal its arrival: quick to start, or wide."""
+
+    noun: ClassVar[str] = "protocol"
+    table: ClassVar[str] = "protocols"
+
+    launch: _Factor = Field(description="Time to start, in the scale-up's `launch_latency`.")
+    local_step: _Factor = Field(description="A step inside a node, in the scale-up's `latency`.")
+    network_step: _Factor = Field(description="A step between nodes, in the NIC's `latency`.")
+    local_share: Efficiency = Field(description="Share of the scale-up's rate that it reaches.")
+    network_share: Efficiency = Field(description="Share of the NICs' rate that it reaches.")
+    tree_share: Efficiency = Field(description="A tree's rate, as a share of a ring's.")
+    own_copy: _Factor = Field(
+        description="Time to copy a byte of a rank's own share, against the time to send one."
+    )
+    flagged: Flag = Field(description="Flags travel with the data, so that no step needs a fence.")

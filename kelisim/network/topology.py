@@ -1,0 +1,185 @@
+"""What users say of a network's shape, and of the links in it that are slow."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
+
+from kelisim.errors import ScenarioError, echo
+from kelisim.schema import (
+    BytesPerSecond,
+    Count,
+    Efficiency,
+    Flag,
+    Index,
+    Seconds,
+    Section,
+    between,
+    one_of,
+    whole,
+)
+
+TopologyKind = Literal["fat-tree", "rail", "switch", "ring", "mesh", "torus", "full", "graph"]
+OwnLink = Literal["scale-up", "nic", "pcie"]
+
+_TREE_KEYS = ("oversubscription", "levels", "radix", "ecmp_efficiency", "reduces", "hop_latency")
+_KEYS_OF_KIND: dict[str, tuple[str, ...]] = {
+    "fat-tree": _TREE_KEYS,
+    "rail": _TREE_KEYS,
+    "switch": ("reduces",),
+    "ring": ("bandwidth", "hop_latency"),
+    "mesh": ("dims", "bandwidth", "hop_latency"),
+    "torus": ("dims", "bandwidth", "hop_latency"),
+    "full": ("bandwidth",),
+    "graph": ("links", "bandwidth", "hop_latency", "ecmp_efficiency"),
+}
+_MOST_LINKS = 4096
+_MOST_DIMENSIONS = 20
+
+
+def _read_vertex(value: object) -> int | str:
+    if isinstance(value, str) and value.strip():
+        return int(value) if value.isdecimal() and len(value) < 10 else value
+    if isinstance(value, int) and not isinstance(value, bool) and value >= 0:
+        return value
+    raise ScenarioError(f"{echo(value)} must be a node's number, from 0, or a switch's name.")
+
+
+def _read_two(value: object) -> object:
+    if not isinstance(value, list | tuple) or len(value) != 2:
+        raise ScenarioError(f"{echo(value)} must be the link's two ends, like [0, 1].")
+    return value
+
+
+_Vertex = Annotated[int | str, BeforeValidator(_read_vertex)]
+_Factor = Annotated[float, between(1, 1e6)]
+
+
+class GraphLink(Section):
+    """A link of a user's own graph, which runs both ways. `[a, b]` alone is one too."""
+
+    between: Annotated[tuple[_Vertex, _Vertex], BeforeValidator(_read_two)] = Field(
+        description="Its ends. Numbers are nodes (in a scale-up, devices); names are switches."
+    )
+    bandwidth: BytesPerSecond | None = Field(
+        None, description="One lane's rate in each direction. Default: the topology's."
+    )
+    lanes: Count = Field(1, description="How many such links run side by side.")
+    latency: Seconds | None = Field(None, description="Default: the topology's `hop_latency`.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_ends(cls, given: Any) -> Any:
+        return {"between": given} if isinstance(given, list | tuple) else given
+
+    @model_validator(mode="after")
+    def _joins_two(self) -> Self:
+        if self.between[0] == self.between[1]:
+            problem = f"both ends are {echo(self.between[0])}. Give two different ends."
+            raise ScenarioError(problem, "between")
+        return self
+
+
+class Topology(Section):
+    """How nodes are joined, or the devices inside a node. A bare word is its `kind`."""
+
+    kind: Annotated[TopologyKind, one_of(TopologyKind, "topology")] = Field(
+        "fat-tree", description="The shape. `full` links every pair; `graph` is given by `links`."
+    )
+    oversubscription: Annotated[float, between(1, 1024)] = Field(
+        1.0, description="A leaf switch's bandwidth downwards over its bandwidth upwards."
+    )
+    levels: Annotated[int, whole(2, 3)] | None = Field(
+        None, description="Levels of switches. Default: two if they suffice."
+    )
+    radix: Annotated[int, whole(2, 2**21)] | None = Field(
+        None, description="Ports on a switch; half of a leaf's face down. Default: 64, or to fit."
+    )
+    ecmp_efficiency: Efficiency = Field(
+        1.0, description="What hash collisions leave of the rate between switches."
+    )
+    reduces: Flag = Field(False, description="The switches between nodes can reduce (SHARP).")
+    dims: tuple[Count, ...] | None = Field(
+        None, description="Length of each dimension, the last innermost. Default: nearly square."
+    )
+    bandwidth: BytesPerSecond | None = Field(
+        None, description="Rate of a link between nodes. Default: all of a node's NICs together."
+    )
+    hop_latency: Seconds = Field(
+        130e-9, description="Time for each link that a route has beyond the shortest possible."
+    )
+    links: tuple[GraphLink, ...] = Field((), description="The links of a `graph`.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_word(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            return {"kind": given}
+        if isinstance(given, Mapping) and "links" in given and "kind" not in given:
+            return {"kind": "graph", **given}
+        return given
+
+    @model_validator(mode="after")
+    def _keys_suit_the_kind(self) -> Self:
+        for key in sorted(self.model_fields_set - {"kind", *_KEYS_OF_KIND[self.kind]}):
+            kinds = ", ".join(kind for kind, keys in _KEYS_OF_KIND.items() if key in keys)
+            problem = f"does not apply to a {self.kind} topology. Remove it, or use {kinds}."
+            raise ScenarioError(problem, key)
+        if self.kind == "graph" and not 0 < len(self.links) <= _MOST_LINKS:
+            problem = f"a graph needs 1 to {_MOST_LINKS:,} links, like [[0, 1], [1, 2]]."
+            raise ScenarioError(problem, "links")
+        if self.dims is not None and not 0 < len(self.dims) <= _MOST_DIMENSIONS:
+            raise ScenarioError(f"give 1 to {_MOST_DIMENSIONS} lengths, like [4, 4].", "dims")
+        if self.radix is not None and self.radix % 2:
+            raise ScenarioError(f"{self.radix} must be even. Use {self.radix + 1}.", "radix")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _without_defaults(self, serialise: SerializerFunctionWrapHandler) -> Any:
+        fields = type(self).model_fields
+        changed = {
+            key: value
+            for key, value in serialise(self).items()
+            if key != "kind" and getattr(self, key) != fields[key].default
+        }
+        return {"kind": self.kind, **changed} if changed else self.kind
+
+    @property
+    def is_switched(self) -> bool:
+        return self.kind in ("fat-tree", "rail", "switch")
+
+
+class SlowLink(Section):
+    """Links that run slow in both directions, placed by `rank`, `node`, `between` or `leaf`."""
+
+    rank: Index | None = Field(None, description="The rank whose own links are slow.")
+    node: Index | None = Field(None, description="The node all of whose ranks' links are slow.")
+    between: Annotated[tuple[Index, Index], BeforeValidator(_read_two)] | None = Field(
+        None,
+        description="Two nodes that are linked without a switch; "
+        "two ranks with `link: scale-up`, or if there is one node.",
+    )
+    leaf: Index | None = Field(None, description="The leaf switch whose uplinks are slow.")
+    link: Annotated[OwnLink, one_of(OwnLink, "link")] | None = Field(
+        None, description="Which of a rank's links. Default: scale-up and NIC."
+    )
+    slowdown: _Factor = Field(1.0, description="The links' bandwidth is divided by this.")
+    latency_factor: _Factor = Field(1.0, description="The links' latency is multiplied by this.")
+
+    @model_validator(mode="after")
+    def _has_one_place(self) -> Self:
+        if sum(place is not None for place in (self.rank, self.node, self.between, self.leaf)) != 1:
+            raise ScenarioError("give exactly one of rank, node, between and leaf.")
+        if not self.model_fields_set & {"slowdown", "latency_factor"}:
+            raise ScenarioError("say how slow it is: add slowdown or latency_factor.")
+        if self.link and (self.leaf is not None or (self.between and self.link != "scale-up")):
+            raise ScenarioError(f"'{self.link}' goes with rank or node. Remove it.", "link")
+        if self.between and self.between[0] == self.between[1]:
+            raise ScenarioError("both ends are the same. Give two different ends.", "between")
+        return self
