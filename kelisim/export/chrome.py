@@ -1,0 +1,106 @@
+"""A view in Chrome's trace event JSON: a process for each group, a thread for each track.
+
+Slices are pairs of "B" and "E" events. Perfetto reorders complete ("X") events that start
+together by their duration, which moves instants into their neighbours and arrows onto children.
+"""
+
+import itertools
+import json
+from collections.abc import Iterator
+
+import numpy as np
+
+from kelisim.analysis.tracks import Counter, TraceView
+from kelisim.export.edges import Flows, Opening, Run, portable, runs, samples, utf8
+
+_NS_PER_US = 1000
+# Times are in microseconds, written digit by digit so that no nanosecond is lost to a float.
+# The time is an event's last field, so its decimals come with the closing brace.
+_DECIMALS = np.array(
+    [(b".%03d" % ns).rstrip(b"0").rstrip(b".") + b"}" for ns in range(_NS_PER_US)], object
+)
+# Perfetto does not undo most escapes, so text is left as UTF-8 wherever JSON allows.
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
+
+
+def encode_chrome(view: TraceView) -> Iterator[bytes]:
+    """The trace file, piece by piece, with an event on each line."""
+    # Thread ids are unique in the trace and differ from every process id, as in a real system.
+    sizes = (len(group.tracks) for group in view.groups)
+    first_tids = list(itertools.accumulate(sizes, initial=len(view.groups) + 1))
+    yield b'{"traceEvents":[\n' + b",\n".join(map(_to_json, _metadata(view, first_tids)))
+    for run in runs(view):
+        yield from _slices(run, run.group_index + 1, first_tids[run.group_index] + run.track_index)
+    for pid, group in enumerate(view.groups, start=1):
+        for counter in group.counters:
+            yield _counter(counter, pid)
+    yield b'\n],"displayTimeUnit":"ns"}\n'
+
+
+def _metadata(view: TraceView, first_tids: list[int]) -> Iterator[dict[str, object]]:
+    # Not under "otherData": some text there makes Perfetto refuse the whole file.
+    about = {"title": view.title, "warnings": list(view.warnings)}
+    yield {"ph": "M", "pid": 1, "name": "about", "args": about}
+    for pid, (group, first_tid) in enumerate(zip(view.groups, first_tids, strict=False), start=1):
+        process = {"ph": "M", "pid": pid}
+        yield {**process, "name": "process_name", "args": {"name": group.name}}
+        # Perfetto 52 ignores this, and lists processes by their number of slices, then by name.
+        yield {**process, "name": "process_sort_index", "args": {"sort_index": pid}}
+        for tid, track in enumerate(group.tracks, first_tid):
+            thread = {**process, "tid": tid}
+            yield {**thread, "name": "thread_name", "args": {"name": track.name}}
+            yield {**thread, "name": "thread_sort_index", "args": {"sort_index": tid}}
+
+
+def _slices(run: Run, pid: int, tid: int) -> Iterator[bytes]:
+    place = b'"pid":%d,"tid":%d,"ts":' % (pid, tid)
+    heads = [b",\n%b,%b" % (_opening_fields(opening), place) for opening in run.openings]
+    heads_by_opening = np.array([*heads, b',\n{"ph":"E",' + place], object)
+    for batch in run.batches:
+        whole_us, rest_ns = np.divmod(batch.time_ns, _NS_PER_US)
+        pieces = np.empty((len(batch.time_ns), 3), object)
+        pieces[:, 0] = heads_by_opening[batch.opening_index]
+        pieces[:, 1] = (b"%d " * len(whole_us) % tuple(whole_us.tolist())).split()
+        pieces[:, 2] = _DECIMALS[rest_ns]
+        for position, flows in batch.flows.items():
+            tail = place + pieces[position, 1] + pieces[position, 2]
+            pieces[position, 2] += _flow_events(flows, tail)
+        yield b"".join(pieces.ravel().tolist())
+
+
+def _opening_fields(opening: Opening) -> bytes:
+    """An event that lacks its place, its time and its closing brace."""
+    label = opening.label
+    event: dict[str, object] = {"ph": "i", "s": "t"} if opening.instant else {"ph": "B"}
+    event["name"] = label.name
+    if label.category:
+        event["cat"] = label.category
+    if label.arguments:
+        event["args"] = {name: portable(value) for name, value in label.arguments}
+    return _to_json(event).removesuffix(b"}")
+
+
+def _flow_events(flows: Flows, tail: bytes) -> bytes:
+    """These bind to the innermost open slice, so they come straight after its beginning."""
+    finish = b',\n{"ph":"f","bp":"e","name":"arrow","cat":"arrow","id":%d,%b'
+    start = b',\n{"ph":"s","name":"arrow","cat":"arrow","id":%d,%b'
+    events = [finish % (flow, tail) for flow in flows.arriving]
+    return b"".join(events + [start % (flow, tail) for flow in flows.leaving])
+
+
+def _counter(counter: Counter, pid: int) -> bytes:
+    # Viewers show the event's name followed by the argument's, so the unit serves as the latter.
+    name, unit = _to_json(counter.name), _to_json(counter.unit)
+    head = b',\n{"ph":"C","name":%b,"pid":%d,"args":{%b:' % (name, pid, unit)
+    return b"".join(
+        b'%b%r},"ts":%d%b' % (head, value, time_ns // _NS_PER_US, _DECIMALS[time_ns % _NS_PER_US])
+        for time_ns, value in samples(counter)
+    )
+
+
+def _to_json(value: object) -> bytes:
+    text = _ENCODER.encode(value)
+    # Perfetto takes a string that ends in a backslash for unfinished, and refuses the file.
+    if r'\\"' in text:
+        text = text.replace(r"\\", r"\u005c")
+    return utf8(text)

@@ -1,0 +1,110 @@
+"""Output files, which appear whole or not at all."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from kelisim.errors import ScenarioError
+
+_STANDARD_STREAMS = (1, 2)
+_REMEDIES = {
+    errno.ENOSPC: "Free some space, or choose another disk.",
+    errno.EDQUOT: "Free some space, or choose another disk.",
+    errno.EACCES: "Change the permissions, or choose another place.",
+    errno.EPERM: "Change the permissions, or choose another place.",
+    errno.ENAMETOOLONG: "Choose a shorter name.",
+    errno.EPIPE: "The program that was reading it has stopped. Write to a file instead.",
+}
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Refuse a place that cannot be written, so that no long work is done for nothing."""
+    with _explained(path):
+        if Path(path).is_dir() or os.fspath(path).endswith(os.sep):
+            raise ScenarioError("this is a folder. Name a file inside it.", file=os.fspath(path))
+        existing = _status(Path(path))
+        if existing and not os.access(path, os.W_OK):
+            raise PermissionError(errno.EACCES, "the file is read-only")
+        if existing and _is_stream(existing):
+            return
+        folder = Path(path).resolve().parent
+        if not folder.is_dir():
+            raise ScenarioError(
+                f"there is no folder {folder}. Create it, or choose another place.",
+                file=os.fspath(path),
+            )
+        if not os.access(folder, os.W_OK | os.X_OK):
+            raise PermissionError(errno.EACCES, f"the folder {folder} is read-only")
+
+
+@contextmanager
+def whole_file(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only if the block ends without an exception.
+
+    A symbolic link stays and its target is replaced. A device or a pipe is written directly.
+    """
+    check_writable(path)
+    with _explained(path):
+        existing = _status(Path(path))
+        if existing and _is_stream(existing):
+            with _open_stream(Path(path), existing) as file:
+                yield file
+        else:
+            with _replacing(Path(path).resolve(), existing) as file:
+                yield file
+
+
+def _open_stream(path: Path, status: os.stat_result) -> BinaryIO:
+    # Opening /dev/stdout anew would truncate a file that the shell redirected it to.
+    descriptor = _standard_stream(status)
+    return path.open("wb") if descriptor is None else os.fdopen(os.dup(descriptor), "wb")
+
+
+@contextmanager
+def _replacing(target: Path, existing: os.stat_result | None) -> Iterator[BinaryIO]:
+    # Beside the target, because a rename is atomic only within one file system.
+    temporary = target.with_name(f".kelisim-{os.urandom(8).hex()}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            if existing:
+                with suppress(OSError):  # some file systems have no permissions to set
+                    temporary.chmod(stat.S_IMODE(existing.st_mode))
+            yield file
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def _explained(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = error.strerror or str(error)
+        remedy = _REMEDIES.get(error.errno or 0, "Choose another place.")
+        problem = f"cannot be written: {reason[:1].lower()}{reason[1:]}. {remedy}"
+        raise ScenarioError(problem, file=os.fspath(path)) from error
+
+
+def _status(path: Path) -> os.stat_result | None:
+    try:
+        return path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def _is_stream(status: os.stat_result) -> bool:
+    return not stat.S_ISREG(status.st_mode) or _standard_stream(status) is not None
+
+
+def _standard_stream(status: os.stat_result) -> int | None:
+    """The descriptor of standard output or error, if this file is one of them."""
+    for descriptor in _STANDARD_STREAMS:
+        with suppress(OSError):  # it may be closed
+            if os.path.samestat(status, os.fstat(descriptor)):
+                return descriptor
+    return None

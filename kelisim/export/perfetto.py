@@ -1,0 +1,220 @@
+"""A view as a Perfetto protobuf trace.
+
+Building a message for each of a million events would take seconds. Instead the perfetto classes
+serialise each distinct part once, and packets are put together from those bytes: a message is
+just its fields, one after another.
+"""
+
+import itertools
+from collections.abc import Iterator
+from functools import cache, lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import (
+    CounterDescriptor,
+    DebugAnnotation,
+    InternedData,
+    Trace,
+    TracePacket,
+    TrackDescriptor,
+    TrackEvent,
+)
+
+from kelisim.analysis.tracks import Argument, Counter, TraceView
+from kelisim.export.edges import Opening, Run, portable, runs, samples, utf8
+
+_SEQUENCE = 1
+_ROOT_UUID = 1
+_PARTS_REMEMBERED = 1 << 14
+_UNITS = {
+    "bytes": CounterDescriptor(unit=CounterDescriptor.UNIT_SIZE_BYTES),
+    "count": CounterDescriptor(unit=CounterDescriptor.UNIT_COUNT),
+    "percent": CounterDescriptor(unit_name="%"),
+    "watts": CounterDescriptor(unit_name="W"),
+}
+
+# A field starts with its number and its wire type: 0 for a varint, 2 for bytes after their length.
+_PACKET_TAG = bytes([Trace.PACKET_FIELD_NUMBER << 3 | 2])
+_EVENT_TAG = bytes([TracePacket.TRACK_EVENT_FIELD_NUMBER << 3 | 2])
+_TIMESTAMP_TAG = bytes([TracePacket.TIMESTAMP_FIELD_NUMBER << 3 | 0])
+
+_ON_SEQUENCE = TracePacket(trusted_packet_sequence_id=_SEQUENCE).SerializeToString()
+_WITH_INTERNING = TracePacket(
+    trusted_packet_sequence_id=_SEQUENCE, sequence_flags=TracePacket.SEQ_NEEDS_INCREMENTAL_STATE
+).SerializeToString()
+
+
+def encode_perfetto(view: TraceView) -> Iterator[bytes]:
+    """The trace file, piece by piece."""
+    # A group's uuid is followed by those of its tracks, then those of its counters.
+    sizes = (1 + len(group.tracks) + len(group.counters) for group in view.groups)
+    group_uuids = list(itertools.accumulate(sizes, initial=_ROOT_UUID + 1))
+    yield _descriptors(view, group_uuids)
+    labels = _LabelEncoder()
+    for run in runs(view):
+        yield from _slices(run, group_uuids[run.group_index] + 1 + run.track_index, labels)
+    for group, group_uuid in zip(view.groups, group_uuids, strict=False):
+        for uuid, counter in enumerate(group.counters, group_uuid + 1 + len(group.tracks)):
+            yield _counter(counter, uuid)
+
+
+def _descriptors(view: TraceView, group_uuids: list[int]) -> bytes:
+    trace = Trace()
+    trace.packet.add(
+        trusted_packet_sequence_id=_SEQUENCE,
+        sequence_flags=TracePacket.SEQ_INCREMENTAL_STATE_CLEARED,
+    )
+
+    def describe(uuid: int, name: str, parent_uuid: int | None) -> TrackDescriptor:
+        packet = trace.packet.add(trusted_packet_sequence_id=_SEQUENCE)
+        track: TrackDescriptor = packet.track_descriptor
+        track.uuid = track.sibling_order_rank = uuid
+        track.name = utf8(name).decode()
+        if parent_uuid is not None:
+            track.parent_uuid = parent_uuid
+        return track
+
+    # The UI honours an explicit order only under a parent, hence the root.
+    root = describe(_ROOT_UUID, view.title, None)
+    root.child_ordering = TrackDescriptor.EXPLICIT
+    if view.warnings:
+        root.description = utf8("\n".join(view.warnings)).decode()
+    apart = TrackDescriptor.SIBLING_MERGE_BEHAVIOR_NONE  # or siblings of one name become one track
+    for group, group_uuid in zip(view.groups, group_uuids, strict=False):
+        parent = describe(group_uuid, group.name, _ROOT_UUID)
+        parent.child_ordering = TrackDescriptor.EXPLICIT
+        parent.sibling_merge_behavior = apart
+        uuids = itertools.count(group_uuid + 1)
+        for track in group.tracks:
+            describe(next(uuids), track.name, group_uuid).sibling_merge_behavior = apart
+        for counter in group.counters:
+            describe(next(uuids), counter.name, group_uuid).counter.CopyFrom(_UNITS[counter.unit])
+    return bytes(trace.SerializeToString())
+
+
+class _LabelEncoder:
+    """Gives labels as fields of a TrackEvent, with every string in them interned."""
+
+    def __init__(self) -> None:
+        self._iids: dict[str, dict[str, int]] = {}
+        self._unwritten = InternedData()
+        self._blank = cache(self._make_blank)
+        # Typed, because 1, 1.0 and True are equal but are shown differently.
+        remembered = lru_cache(_PARTS_REMEMBERED, typed=True)
+        self._heading = remembered(self._encode_heading)
+        self._annotation = remembered(self._encode_annotation)
+
+    def encode(self, opening: Opening) -> bytes:
+        label = opening.label
+        heading = self._heading(label.name, label.category, opening.instant)
+        return heading + b"".join(itertools.starmap(self._annotation, label.arguments))
+
+    def new_strings(self) -> bytes:
+        """A packet that must precede the use of anything encoded since the last call."""
+        if not self._unwritten.ListFields():
+            return b""
+        packet = TracePacket.FromString(_WITH_INTERNING)
+        packet.interned_data.CopyFrom(self._unwritten)
+        self._unwritten = InternedData()
+        return bytes(Trace(packet=[packet]).SerializeToString())
+
+    def _encode_heading(self, name: str, category: str, instant: bool) -> bytes:
+        event = TrackEvent()
+        event.type = TrackEvent.TYPE_INSTANT if instant else TrackEvent.TYPE_SLICE_BEGIN
+        event.name_iid = self._intern("event_names", name)
+        if category:
+            event.category_iids.append(self._intern("event_categories", category))
+        return bytes(event.SerializeToString())
+
+    def _encode_annotation(self, name: str, value: Argument) -> bytes:
+        event, annotation = self._blank(name)
+        value = portable(value)
+        # The value's fields are a oneof: setting one clears the last.
+        if isinstance(value, float):
+            annotation.double_value = value
+        elif isinstance(value, bool):
+            annotation.bool_value = value
+        elif isinstance(value, int):
+            annotation.int_value = value
+        else:
+            annotation.string_value_iid = self._intern("debug_annotation_string_values", value)
+        encoded: bytes = event.SerializeToString()
+        return encoded
+
+    def _make_blank(self, name: str) -> tuple[TrackEvent, DebugAnnotation]:
+        """An event with one named annotation, to be filled in again for each value."""
+        event = TrackEvent()
+        name_iid = self._intern("debug_annotation_names", name)
+        return event, event.debug_annotations.add(name_iid=name_iid)
+
+    def _intern(self, table: str, text: str) -> int:
+        iids = self._iids.setdefault(table, {})
+        if text not in iids:
+            entry = getattr(self._unwritten, table).add()
+            entry.iid = iids[text] = len(iids) + 1
+            is_value = table == "debug_annotation_string_values"
+            setattr(entry, "str" if is_value else "name", utf8(text))
+        return iids[text]
+
+
+def _slices(run: Run, uuid: int, labels: _LabelEncoder) -> Iterator[bytes]:
+    on_track = TrackEvent(track_uuid=uuid).SerializeToString()
+    events = [on_track + labels.encode(opening) for opening in run.openings]
+    end = TrackEvent(track_uuid=uuid, type=TrackEvent.TYPE_SLICE_END).SerializeToString()
+    yield labels.new_strings()
+
+    width = _varint_width(run.last_ns)
+    heads = [_packet_head(_WITH_INTERNING, event, width) for event in events]
+    heads_by_opening = np.array([*heads, _packet_head(_ON_SEQUENCE, end, width)], object)
+    for batch in run.batches:
+        pieces = np.empty((len(batch.time_ns), 2), object)
+        pieces[:, 0] = heads_by_opening[batch.opening_index]
+        pieces[:, 1] = _padded_varints(batch.time_ns, width)
+        for position, flows in batch.flows.items():
+            arrows = TrackEvent(flow_ids=flows.leaving, terminating_flow_ids=flows.arriving)
+            event = events[batch.opening_index[position]] + arrows.SerializeToString()
+            pieces[position, 0] = _packet_head(_WITH_INTERNING, event, width)
+        yield b"".join(pieces.ravel().tolist())
+
+
+def _packet_head(sequence: bytes, event: bytes, timestamp_width: int) -> bytes:
+    """An event's packet, all but the timestamp's value, which comes last."""
+    # Perfetto does not merge a message that occurs twice in a packet, so the event goes in whole.
+    fields = sequence + _EVENT_TAG + _varint(len(event)) + event + _TIMESTAMP_TAG
+    return _PACKET_TAG + _varint(len(fields) + timestamp_width) + fields
+
+
+def _varint_width(value: int) -> int:
+    return max(1, -(-value.bit_length() // 7))
+
+
+@lru_cache(_PARTS_REMEMBERED)
+def _varint(value: int) -> bytes:
+    """Seven bits to a byte, the lowest first; the top bit says that more follow."""
+    if value < 0x80:
+        return value.to_bytes()
+    return (value & 0x7F | 0x80).to_bytes() + _varint(value >> 7)
+
+
+def _padded_varints(values: NDArray[np.int64], width: int) -> NDArray[np.void]:
+    """Varints of one width, which protobuf allows, so that a packet's length is known ahead."""
+    digits = np.empty((len(values), width), np.uint8)
+    for place in range(width):
+        digits[:, place] = values >> 7 * place | 0x80
+    digits[:, -1] &= 0x7F
+    return digits.view(f"V{width}").ravel()
+
+
+def _counter(counter: Counter, uuid: int) -> bytes:
+    trace = Trace()
+    packet = trace.packet.add(trusted_packet_sequence_id=_SEQUENCE)
+    event = packet.track_event
+    event.type = TrackEvent.TYPE_COUNTER
+    event.track_uuid = uuid
+    packets = []
+    for time_ns, value in samples(counter):
+        packet.timestamp = time_ns
+        event.double_counter_value = value
+        packets.append(trace.SerializeToString())
+    return b"".join(packets)
