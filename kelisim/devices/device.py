@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
+from kelisim import units
 from kelisim.catalog import Entry
 from kelisim.devices.dtypes import SIZE_BYTES, DType
 from kelisim.errors import ScenarioError
@@ -13,25 +14,27 @@ from kelisim.schema import (
     Count,
     FlopsPerSecond,
     Positive,
-    Seconds,
     between,
     one_of,
+    quantity,
     whole,
 )
 
-# A cache is built to outrun the memory behind it. An H100's is twice as fast, an A100's 2.6 times.
+# Each level is built to outrun the memory behind it. No GPU in the catalogue falls below these.
+_LEAST_SHARED_TO_MEMORY_BANDWIDTH = 4.0
 _LEAST_SRAM_TO_MEMORY_BANDWIDTH = 2.0
 
 _USUAL_RATES: dict[DType, float] = {"fp32": 0.5, "fp16": 1, "bf16": 1, "fp8": 2, "int8": 2}
 
 _NumberType = Annotated[DType, one_of(DType, "number type")]
 _Fitted = Annotated[float, between(0.05, 1)]
-_Overhead = Annotated[Seconds, Field(le=1e-3)]
+_FittedByType = Annotated[dict[_NumberType, _Fitted], Field(min_length=1)]
+_Overhead = Annotated[float, between(0, 1e-3), quantity(units.TIME, zero=True)]
 _TileSide = Annotated[int, whole(16, 256)]
 
 
 class Device(Entry):
-    """The defaults describe a GPU of the H100's proportions, at whatever rates are given."""
+    """The defaults are a GPU with the H100's proportions and fitted constants, at any rates."""
 
     noun: ClassVar[str] = "device"
     table: ClassVar[str] = "devices"
@@ -58,6 +61,9 @@ class Device(Entry):
         description="The largest piece of output that one warp or warp group computes from one "
         "read of its operands in shared memory.",
     )
+    tile_step: _TileSide = Field(
+        16, description="The step in which the GEMM library's tiles can be trimmed to a matrix."
+    )
     register_capacity: Bytes = Field(256 * 1024, description="Registers in one compute unit.")
     shared_capacity: Bytes = Field(228 * 1024, description="Shared memory in one compute unit.")
     shared_bytes_per_flop: Positive = Field(
@@ -81,35 +87,37 @@ class Device(Entry):
     scale_up: str = Field("nvswitch-3", description="The usual scale-up fabric's name.")
     nic: str = Field("connectx-7", description="The usual network adapter's name.")
 
-    matrix_efficiency: dict[_NumberType, _Fitted] = Field(
-        default_factory=lambda: {"bf16": 0.78},
+    matrix_efficiency: _FittedByType = Field(
+        default_factory=lambda: {"bf16": 0.797, "fp8": 0.650},
         description="Fitted on GEMMs: the share of its peak that a busy matrix unit holds, by "
         "number type. A type that is not listed takes the figure of the nearest in size.",
     )
     memory_efficiency: _Fitted = Field(
-        0.88, description="Fitted on GEMMs: the share of `memory_bandwidth` that a stream reaches."
+        0.900, description="Fitted on GEMMs: the share of `memory_bandwidth` that a stream reaches."
     )
     sram_efficiency: _Fitted = Field(
-        0.8, description="Fitted on GEMMs: the share of L2's bandwidth that tile loads reach."
+        0.829, description="Fitted on GEMMs: the share of L2's bandwidth that tile loads reach."
     )
     kernel_overhead: _Overhead = Field(
-        3e-6, description="Fitted on GEMMs: the time to start and drain one kernel in a graph."
+        2.42e-6, description="Fitted on GEMMs: the time to start and drain one kernel in a graph."
     )
     quantise_efficiency: _Fitted = Field(
-        0.5,
+        0.796,
         description="Fitted on fp8 GEMMs: the rate of the pass that quantises activations, as a "
         "share of a plain stream's.",
     )
     attention_efficiency: _Fitted = Field(
-        0.65, description="Fitted on attention: the share of the peak that long prompts reach."
+        0.843,
+        description="Fitted on attention: the share of their peaks that the matrix units, and in "
+        "turn the vector units for the softmax, hold on long prompts.",
     )
-    cache_efficiency: dict[_NumberType, _Fitted] = Field(
-        default_factory=lambda: {"bf16": 0.88},
+    cache_efficiency: _FittedByType = Field(
+        default_factory=lambda: {"bf16": 0.950, "fp8": 0.864},
         description="Fitted on attention: the share of `memory_bandwidth` at which a paged KV "
         "cache is read, by its number type.",
     )
     attention_overhead: _Overhead = Field(
-        10e-6,
+        11.9e-6,
         description="Fitted on attention: the fixed time of one call, with its cache write and "
         "the merging of partial results.",
     )
@@ -137,7 +145,10 @@ class Device(Entry):
 
     @property
     def shared_bytes_per_s(self) -> float:
-        return self.peak_flops * self.shared_bytes_per_flop
+        return max(
+            self.peak_flops * self.shared_bytes_per_flop,
+            self.memory_bandwidth * _LEAST_SHARED_TO_MEMORY_BANDWIDTH,
+        )
 
     @property
     def sram_bytes_per_s(self) -> float:

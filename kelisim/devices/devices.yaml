@@ -18,13 +18,21 @@ v100-32gb:
   shared_capacity: 96 KiB
   shared_bytes_per_flop: 0.111  # 13.9 TB/s, measured
   cluster_size: 1
+  tile_step: 64
   sram_capacity: 6 MiB
   sram_bytes_per_flop: 0.0248  # 2,048 bytes a cycle
   host_bandwidth: 16 GB/s
   scale_up: nvswitch-1
   nic: connectx-5
+  matrix_efficiency: {fp16: 0.950}
+  memory_efficiency: 0.917
+  sram_efficiency: 0.622
+  kernel_overhead: 6.53 us
+  attention_efficiency: 0.757
+  cache_efficiency: {fp16: 0.776}
+  attention_overhead: 11.5 us
   fitted_on: DeepBench fp16 GEMMs
-  inherits_from: ""
+  inherits_from: a100-80gb  # for attention alone
 
 a100-80gb:
   description: NVIDIA A100 SXM with 80 GB of HBM2e.
@@ -43,11 +51,19 @@ a100-80gb:
   shared_capacity: 164 KiB
   shared_bytes_per_flop: 0.0612  # 19.1 TB/s, measured
   cluster_size: 1
+  tile_step: 64
   sram_capacity: 40 MiB
   sram_bytes_per_flop: 0.0231  # 5,120 bytes a cycle
   host_bandwidth: 32 GB/s
   scale_up: nvswitch-2
   nic: connectx-6
+  matrix_efficiency: {bf16: 0.823}
+  memory_efficiency: 0.799
+  sram_efficiency: 0.718
+  kernel_overhead: 4.53 us
+  attention_efficiency: 0.757
+  cache_efficiency: {bf16: 0.776}
+  attention_overhead: 11.5 us
   fitted_on: NVIDIA aiconfigurator's bf16 GEMMs and attention
   inherits_from: ""
 
@@ -84,6 +100,14 @@ h100-sxm:
   host_bandwidth: 64 GB/s
   scale_up: nvswitch-3
   nic: connectx-7
+  matrix_efficiency: {bf16: 0.797, fp8: 0.650}
+  memory_efficiency: 0.900
+  sram_efficiency: 0.829
+  kernel_overhead: 2.42 us
+  quantise_efficiency: 0.796
+  attention_efficiency: 0.843
+  cache_efficiency: {bf16: 0.950, fp8: 0.864}
+  attention_overhead: 11.9 us
   fitted_on: NVIDIA aiconfigurator's bf16 and fp8 GEMMs and attention
   inherits_from: ""
 
@@ -113,6 +137,14 @@ h200:
     - nvidia-smi (capacity)
   memory_bandwidth: 4800 GB/s
   memory_capacity: 143771 MiB
+  matrix_efficiency: {bf16: 0.752, fp8: 0.633}
+  memory_efficiency: 0.904
+  sram_efficiency: 0.950
+  kernel_overhead: 2.53 us
+  quantise_efficiency: 0.875
+  attention_efficiency: 0.824
+  cache_efficiency: {bf16: 0.937, fp8: 0.681}
+  attention_overhead: 11.9 us
 
 gh200:
   base: h200
@@ -144,7 +176,6 @@ b200:
   vector_rate: 0.0333
   compute_units: 148
   register_tile: [256, 256]  # a pair of units multiplies as one
-  register_capacity: 512 KiB  # with the tensor memory that holds the accumulators
   shared_capacity: 228 KiB
   shared_bytes_per_flop: 0.0164  # 128 bytes a cycle in each unit
   cluster_size: 4
@@ -153,6 +184,14 @@ b200:
   host_bandwidth: 64 GB/s
   scale_up: nvswitch-4
   nic: connectx-7
+  matrix_efficiency: {bf16: 0.704, fp8: 0.557}
+  memory_efficiency: 0.890
+  sram_efficiency: 0.727
+  kernel_overhead: 2.58 us
+  quantise_efficiency: 0.817
+  attention_efficiency: 0.899
+  cache_efficiency: {bf16: 0.950, fp8: 0.950}
+  attention_overhead: 9.3 us
   fitted_on: NVIDIA aiconfigurator's bf16 and fp8 GEMMs and attention
   inherits_from: ""
 
@@ -172,6 +211,14 @@ gb200:
   host_bandwidth: 225 GB/s
   devices_per_node: 72
   scale_up: nvl72
+  matrix_efficiency: {bf16: 0.683, fp8: 0.567}
+  memory_efficiency: 0.867
+  sram_efficiency: 0.759
+  kernel_overhead: 2.55 us
+  quantise_efficiency: 0.761
+  attention_efficiency: 0.796
+  cache_efficiency: {bf16: 0.950, fp8: 0.950}
+  attention_overhead: 10.5 us
 
 mi250:
   description: One die of an AMD Instinct MI250, half a card, with 64 GB of HBM2e.
@@ -190,11 +237,19 @@ mi250:
   shared_capacity: 64 KiB
   shared_bytes_per_flop: 0.058  # 10.5 TB/s
   cluster_size: 1
+  tile_step: 64
   sram_capacity: 8 MiB
   sram_bytes_per_flop: 0.0249  # 4.5 TB/s
   host_bandwidth: 32 GB/s
   scale_up: infinity-fabric-mi250
   nic: connectx-6
+  matrix_efficiency: {bf16: 0.823}
+  memory_efficiency: 0.799
+  sram_efficiency: 0.718
+  kernel_overhead: 4.53 us
+  attention_efficiency: 0.757
+  cache_efficiency: {bf16: 0.776}
+  attention_overhead: 11.5 us
   inherits_from: a100-80gb
 
 mi300x:
@@ -215,12 +270,14 @@ mi300x:
   shared_capacity: 64 KiB
   shared_bytes_per_flop: 0.0291  # 38 TB/s, measured
   cluster_size: 1
+  tile_step: 64
   sram_capacity: 256 MiB  # the Infinity Cache, behind each die's 4 MiB of L2
   sram_bytes_per_flop: 0.013  # 17 TB/s
   host_bandwidth: 64 GB/s
   scale_up: infinity-fabric-mi300x
   nic: connectx-7
-  matrix_efficiency: {bf16: 0.51}
+  matrix_efficiency: {bf16: 0.51, fp8: 0.42}  # the H100's, scaled to the best measured rate
+  attention_efficiency: 0.45  # the same share of the GEMM rate as on the H100
   inherits_from: h100-sxm
 
 gaudi2:
@@ -240,6 +297,12 @@ gaudi2:
   host_bandwidth: 32 GB/s
   scale_up: gaudi2-mesh
   nic: connectx-6
+  matrix_efficiency: {bf16: 0.823}
+  memory_efficiency: 0.799
+  kernel_overhead: 4.53 us
+  attention_efficiency: 0.58  # the A100's share of its matrix peak, softmax included
+  cache_efficiency: {bf16: 0.776}
+  attention_overhead: 11.5 us
   inherits_from: a100-80gb
 
 sn40l:
@@ -256,4 +319,5 @@ sn40l:
   host_bandwidth: 32 GB/s
   scale_up: sn40l-links
   nic: connectx-7
+  attention_efficiency: 0.62  # the H100's share of its matrix peak, softmax included
   inherits_from: h100-sxm

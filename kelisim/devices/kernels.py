@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
-from kelisim.devices.dtypes import DType
+from kelisim.devices.dtypes import SIZE_BYTES, DType
+
+# Backward has four matrix products for the forward's two, and computes the scores again.
+BACKWARD_ATTENTION_FLOPS = 2.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +28,22 @@ class Gemm:
     @property
     def flops(self) -> float:
         return 2 * self.batch * self.m * self.n * self.k
+
+    @property
+    def bytes(self) -> float:
+        """The compulsory traffic: each operand and the output, once."""
+        operands = self.m * SIZE_BYTES[self.dtype] + self.n * SIZE_BYTES[self.weight_dtype]
+        return self.batch * (operands * self.k + self.m * self.n * self.output_value_bytes)
+
+    @property
+    def output_value_bytes(self) -> float:
+        """Moved for each value of C."""
+        return SIZE_BYTES[self.out_dtype] * (2 if self.accumulate else 1)
+
+    @property
+    def quantised(self) -> bool:
+        """Whether the arithmetic is narrower than the 16 bits in which activations arrive."""
+        return SIZE_BYTES[self.dtype] < 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,10 +79,15 @@ class Attention:
         return self.sequences * (self._pairs_up_to(self.kv_len) - self._pairs_up_to(first))
 
     @property
+    def keys(self) -> int:
+        """Cached tokens that some query sees, over all sequences."""
+        reach = (self.window or self.kv_len) + self.query_len - 1
+        return self.sequences * min(self.kv_len, reach)
+
+    @property
     def flops(self) -> float:
         forward = 2 * self.pairs * self.heads.heads * (self.heads.qk_dim + self.heads.v_dim)
-        # Backward has four matrix products for the forward's two, and computes the scores again.
-        return 2.5 * forward if self.backward else forward
+        return BACKWARD_ATTENTION_FLOPS * forward if self.backward else forward
 
     def _pairs_up_to(self, tokens: int) -> float:
         growing = min(tokens, self.window or tokens)

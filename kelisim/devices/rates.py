@@ -1,63 +1,87 @@
-"""What a device delivers under a stack: its datasheet rates times both one's efficiencies."""
+"""What a device delivers under a stack: its datasheet rates times the efficiencies of both."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from kelisim.devices.device import Device
 from kelisim.devices.dtypes import SIZE_BYTES, DType
 from kelisim.devices.stack import Stack
 
+Times = TypeVar("Times", float, NDArray[np.float64])
 
-@dataclass(frozen=True)
+# Loads and arithmetic overlap, but not perfectly: two equal times take 26% longer than one.
+_SMOOTHNESS = 3.0
+# Main memory takes a while to reach its rate and to drain. The loss grows as the geometric mean
+# of the transfer's time and the kernel's fixed cost; this is its share of that mean.
+_RAMP = 0.25
+
+
+def smooth_max(first: Times, second: float) -> Times:
+    """The time of two activities that overlap."""
+    result: Times = (first**_SMOOTHNESS + second**_SMOOTHNESS) ** (1 / _SMOOTHNESS)
+    return result
+
+
+def largest(times: Mapping[str, float]) -> str:
+    return max(times, key=times.__getitem__)
+
+
 class Rates:
-    device: Device
-    stack: Stack
-
-    @property
-    def tiled(self) -> bool:
+    def __init__(self, device: Device, stack: Stack) -> None:
+        self.device = device
+        self.lossless = stack.lossless
+        self.tiled = device.compute_units > 0 and not stack.lossless
         """Whether tiles, waves and the on-chip levels count."""
-        return self.device.compute_units > 0 and not self.stack.lossless
+        self._stack = stack
+        self._matrix_efficiency = _for_every_type(device.matrix_efficiency)
+        self._cache_efficiency = _for_every_type(device.cache_efficiency)
+        self.kernel_overhead_s = 0.0 if stack.lossless else device.kernel_overhead
+        self.attention_overhead_s = 0.0 if stack.lossless else device.attention_overhead
+        self.shared_bytes_per_s = device.shared_bytes_per_s
+        self.sram_bytes_per_s = self._share_of(device.sram_bytes_per_s, device.sram_efficiency)
+        self.memory_bytes_per_s = self._memory_at(device.memory_efficiency)
+        self.quantise_bytes_per_s = self._memory_at(
+            device.memory_efficiency * device.quantise_efficiency
+        )
 
-    @property
-    def kernel_overhead_s(self) -> float:
-        return 0.0 if self.stack.lossless else self.device.kernel_overhead
-
-    @property
-    def attention_overhead_s(self) -> float:
-        return 0.0 if self.stack.lossless else self.device.attention_overhead
-
-    @property
-    def memory_bytes_per_s(self) -> float:
-        return self._memory_at(self.device.memory_efficiency)
-
-    @property
-    def quantise_bytes_per_s(self) -> float:
-        return self._memory_at(self.device.memory_efficiency * self.device.quantise_efficiency)
+    def stream_s(self, size_bytes: float) -> float:
+        """The time for one kernel to move this much to or from main memory."""
+        steady_s = size_bytes / self.memory_bytes_per_s
+        return steady_s + _RAMP * math.sqrt(steady_s * self.kernel_overhead_s)
 
     def cache_bytes_per_s(self, dtype: DType) -> float:
-        return self._memory_at(_for_type(self.device.cache_efficiency, dtype))
+        return self._memory_at(self._cache_efficiency[dtype])
+
+    def burst_flops(self, dtype: DType) -> float:
+        """The matrix rate, in FLOP/s, when too few units are busy to meet the power limit."""
+        return self._share_of(self.device.peak(dtype), self._stack.compute_efficiency)
 
     def matrix_flops(self, dtype: DType) -> float:
-        efficiency = _for_type(self.device.matrix_efficiency, dtype) * self.stack.compute_efficiency
-        return self._share_of(self.device.peak(dtype), efficiency)
+        return self._share_of(self.burst_flops(dtype), self._matrix_efficiency[dtype])
 
-    def attention_flops(self, dtype: DType) -> float:
-        efficiency = self.device.attention_efficiency * self.stack.attention_efficiency
-        return self._share_of(self.device.peak(dtype), efficiency)
+    @property
+    def attention_efficiency(self) -> float:
+        return self._share_of(
+            1, self.device.attention_efficiency * self._stack.attention_efficiency
+        )
 
     def _memory_at(self, efficiency: float) -> float:
-        efficiency *= self.stack.memory_efficiency
+        efficiency *= self._stack.memory_efficiency
         return self._share_of(self.device.memory_bandwidth, efficiency)
 
     def _share_of(self, peak: float, efficiency: float) -> float:
-        return peak if self.stack.lossless else peak * efficiency
+        return peak if self.lossless else peak * efficiency
 
 
-def _for_type(efficiencies: Mapping[DType, float], dtype: DType) -> float:
-    """The type's own figure, or that of the listed type nearest in size."""
+def _for_every_type(efficiencies: Mapping[DType, float]) -> dict[DType, float]:
+    """Each type's own figure, or that of the listed type nearest in size."""
 
-    def distance(other: DType) -> tuple[float, bool]:
-        return abs(math.log2(SIZE_BYTES[other] / SIZE_BYTES[dtype])), other != dtype
+    def nearest(dtype: DType) -> DType:
+        size = SIZE_BYTES[dtype]
+        return min(efficiencies, key=lambda other: abs(math.log2(SIZE_BYTES[other] / size)))
 
-    return efficiencies[min(efficiencies, key=distance)] if efficiencies else 1.0
+    return {dtype: efficiencies.get(dtype, efficiencies[nearest(dtype)]) for dtype in SIZE_BYTES}

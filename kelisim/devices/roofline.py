@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from kelisim.devices.attention import MixedAttention, attention_cost, attention_time
 from kelisim.devices.device import Device
-from kelisim.devices.gemm import gemm_cost
+from kelisim.devices.gemm import GemmModel
 from kelisim.devices.kernels import Attention, Elementwise, Gemm, Heads, Kernel, KernelCost
-from kelisim.devices.rates import Rates
+from kelisim.devices.rates import Rates, largest
 from kelisim.devices.stack import Stack
 
 
@@ -17,6 +17,7 @@ class Roofline:
         self.device = device
         self.stack = stack
         self._rates = Rates(device, stack)
+        self._gemms = GemmModel(self._rates)
         self._costs: dict[Kernel, KernelCost] = {}
 
     def cost(self, kernel: Kernel) -> KernelCost:
@@ -37,7 +38,7 @@ class Roofline:
     def _work_out(self, kernel: Kernel) -> KernelCost:
         match kernel:
             case Gemm():
-                return gemm_cost(self._rates, kernel)
+                return self._gemms.cost(kernel)
             case Attention():
                 return attention_cost(self._rates, kernel)
             case Elementwise():
@@ -45,9 +46,9 @@ class Roofline:
 
     def _elementwise(self, kernel: Elementwise) -> KernelCost:
         parts = {
-            "memory": kernel.bytes / self._rates.memory_bytes_per_s,
+            "memory": self._rates.stream_s(kernel.bytes),
             "compute": kernel.flops / self.device.vector_flops,
             "launch": self._rates.kernel_overhead_s,
         }
         time_s = parts["launch"] + max(parts["memory"], parts["compute"])
-        return KernelCost(time_s, kernel.flops, kernel.bytes, max(parts, key=parts.__getitem__))
+        return KernelCost(time_s, kernel.flops, kernel.bytes, largest(parts))

@@ -1,0 +1,188 @@
+"""The ways to cut a GEMM into tiles that fit a device, and the traffic that each one causes."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kelisim.devices.device import Device
+from kelisim.devices.dtypes import SIZE_BYTES
+from kelisim.devices.kernels import Gemm
+
+Array = NDArray[np.float64]
+
+ACCUMULATOR_BYTES = 4
+STEP_BYTES = 128
+"""A block advances along k by one cache line of each operand row."""
+
+# What GEMM libraries offer. A block has at least four warps, so one side is 64 or more.
+_SIDES = (16, 32, 64, 128, 192, 256)
+_SHORTEST_LONG_SIDE = 64
+_SPLITS = (1, 2, 4, 8, 16)
+# Kernels that apply scales to quantised operands come in few shapes, and none splits k.
+_FEW_ROWS = 128
+_SCALED_TILES_FOR_FEW_ROWS = ((64, 32), (64, 64), (64, 128), (64, 256))
+_SCALED_TILES = ((128, 128), (128, 256))
+# One matrix instruction takes this much of each operand row, so k is padded to it.
+_INSTRUCTION_BYTES = 32
+# The other half of the registers holds operands and addresses.
+_ACCUMULATOR_SHARE = 0.5
+# Shared memory holds one half step being multiplied and one being loaded, at the least.
+_STAGED_BYTES_PER_ROW = STEP_BYTES
+# What an operand can keep of L2 while the other operand and the output stream through it.
+_RESIDENT_SHARE = 1 / 3
+
+
+@dataclass(frozen=True, slots=True)
+class Tilings:
+    """Candidate tilings of one GEMM, one in each position of the arrays.
+
+    A block computes `rows x columns` of the output over `depth` of k, on one compute unit.
+    """
+
+    rows: Array
+    columns: Array
+    depth: Array
+    splits: Array
+    blocks: Array
+    shared_bytes: Array
+    """What one block reads from shared memory into registers."""
+    sram_bytes_by_cluster: Array
+    """What one block reads from L2, with a row for each shape of cluster."""
+    output_values: Array
+    """What one block writes."""
+
+
+@dataclass(frozen=True, slots=True)
+class CacheTile:
+    """The piece of output that is finished for one read of its operands from main memory."""
+
+    rows: float
+    columns: float
+    reread_bytes: float
+    """Operand traffic beyond one read of each."""
+
+
+def padded(gemm: Gemm) -> Gemm:
+    """The GEMM with whole instructions' worth of rows, which has the same tilings."""
+    spare = -gemm.m % _SIDES[0]
+    if not spare or gemm.m < _SIDES[0]:
+        return gemm
+    types = gemm.dtype, gemm.weight_dtype, gemm.out_dtype
+    return Gemm(gemm.m + spare, gemm.n, gemm.k, *types, gemm.batch, gemm.accumulate)
+
+
+class Tiler:
+    """Lists the tilings that fit one device's registers, shared memory and L2."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        sides = itertools.product(_SIDES, repeat=2)
+        tiles = [tile for tile in sides if max(tile) >= _SHORTEST_LONG_SIDE]
+        self._plain = self._menu(tiles, _SPLITS)
+        self._scaled = self._menu(list(_SCALED_TILES), (1,))
+        self._scaled_for_few_rows = self._menu(list(_SCALED_TILES_FOR_FEW_ROWS), (1,))
+        self._register_sides = sorted(device.register_tile)
+        size = device.cluster_size
+        self._clusters = [(down, size // down) for down in range(1, size + 1) if size % down == 0]
+        self._cluster_down, self._cluster_across = np.array(self._clusters, float).T[:, :, None]
+        # Either a wave of blocks walks along k together, or L2 itself holds the partial sums.
+        wave_values = device.compute_units * float((self._plain[0] * self._plain[1]).max())
+        self._patch_values = max(wave_values, device.sram_capacity / ACCUMULATOR_BYTES)
+
+    def tilings(self, gemm: Gemm) -> Tilings:
+        rows, columns, splits, down, across = self._grids(gemm)
+        a_bytes, b_bytes = SIZE_BYTES[gemm.dtype], SIZE_BYTES[gemm.weight_dtype]
+        instruction = _INSTRUCTION_BYTES / a_bytes
+        depth = np.ceil(gemm.k / instruction / splits) * instruction
+        register_rows, register_columns = self._register_tile(rows, columns)
+        shared = rows * columns * (a_bytes / register_columns + b_bytes / register_rows)
+        # Padding is multiplied but never loaded. Blocks side by side in a cluster share their A.
+        real_rows, real_columns = (
+            np.minimum(rows, float(gemm.m)),
+            np.minimum(columns, float(gemm.n)),
+        )
+        sram = real_rows * a_bytes / np.minimum(self._cluster_across, across)
+        sram += real_columns * b_bytes / np.minimum(self._cluster_down, down)
+        return Tilings(
+            rows=rows,
+            columns=columns,
+            depth=depth,
+            splits=splits,
+            blocks=gemm.batch * down * across * splits,
+            shared_bytes=shared * depth,
+            sram_bytes_by_cluster=sram * depth,
+            output_values=real_rows * real_columns,
+        )
+
+    def cache_tile(self, gemm: Gemm) -> CacheTile:
+        """The least traffic of three: hold a band of A, hold a band of B, or hold output."""
+        m, n = gemm.m, gemm.n
+        row_bytes = gemm.k * SIZE_BYTES[gemm.dtype]
+        column_bytes = gemm.k * SIZE_BYTES[gemm.weight_dtype]
+        resident_bytes = self._device.sram_capacity * _RESIDENT_SHARE
+        patch = self._patch_values
+        patch_rows = min(m, max(math.sqrt(patch * column_bytes / row_bytes), patch / n))
+        reread_bytes, rows, columns = min(
+            (m * row_bytes * (n / columns - 1) + n * column_bytes * (m / rows - 1), rows, columns)
+            for rows, columns in (
+                (min(m, resident_bytes / row_bytes), n),
+                (m, min(n, resident_bytes / column_bytes)),
+                (patch_rows, min(n, patch / patch_rows)),
+            )
+        )
+        return CacheTile(rows, columns, gemm.batch * reread_bytes)
+
+    def describe(self, tilings: Tilings, chosen: int, cache_tile: CacheTile) -> str:
+        rows, columns = int(tilings.rows.item(chosen)), int(tilings.columns.item(chosen))
+        splits, blocks = int(tilings.splits.item(chosen)), tilings.blocks.item(chosen)
+        short, long = self._register_sides
+        most_rows, most_columns = (short, long) if rows <= columns else (long, short)
+        text = f"registers {min(rows, most_rows)}x{min(columns, most_columns)}"
+        text += f", shared {rows}x{columns}"
+        if len(self._clusters) > 1 and blocks > splits:
+            down, across = self._clusters[tilings.sram_bytes_by_cluster[:, chosen].argmin()]
+            text += f", cluster {down}x{across}"
+        text += f", L2 {math.ceil(cache_tile.rows)}x{math.ceil(cache_tile.columns)}"
+        if splits > 1:
+            text += f", k split {splits} ways"
+        return f"{text}, {blocks / self._device.compute_units:.2f} waves"
+
+    def _grids(self, gemm: Gemm) -> tuple[Array, Array, Array, Array, Array]:
+        """Each candidate's rows, columns and splits, and its count of tiles down and across."""
+        if gemm.quantised:
+            many_rows = gemm.m > _FEW_ROWS
+            rows, columns, splits = self._scaled if many_rows else self._scaled_for_few_rows
+            # They are launched in whole pairs of blocks, where the device has clusters.
+            together = 2 if many_rows and self._device.cluster_size > 1 else 1
+            down = np.ceil(gemm.m / together / rows) * together
+            return rows, columns, splits, down, np.ceil(gemm.n / columns)
+        rows, columns, splits = self._plain
+        down, across = np.ceil(gemm.m / rows), np.ceil(gemm.n / columns)
+        # The same grid with tiles trimmed to the matrix: 257 rows are two of 144, not of 192.
+        step = float(self._device.tile_step)
+        rows = np.minimum(rows, np.ceil(gemm.m / step / down) * step)
+        columns = np.minimum(columns, np.ceil(gemm.n / step / across) * step)
+        return rows, columns, splits, down, across
+
+    def _register_tile(self, rows: Array, columns: Array) -> tuple[Array, Array]:
+        """The operands can swap roles, so the long side lies along the block's long side."""
+        short, long = map(float, self._register_sides)
+        row_limit = np.where(rows <= columns, short, long)
+        return np.minimum(rows, row_limit), np.minimum(columns, short + long - row_limit)
+
+    def _menu(
+        self, tiles: list[tuple[int, int]], splits: tuple[int, ...]
+    ) -> tuple[Array, Array, Array]:
+        device = self._device
+        fitting = [
+            (rows, columns)
+            for rows, columns in tiles
+            if rows * columns * ACCUMULATOR_BYTES <= device.register_capacity * _ACCUMULATOR_SHARE
+            and (rows + columns) * _STAGED_BYTES_PER_ROW <= device.shared_capacity
+        ] or [(_SIDES[0], _SIDES[0])]
+        candidates = [(*tile, split) for split in splits for tile in fitting]
+        rows, columns, ways = np.array(candidates, float).T.copy()
+        return rows, columns, ways
