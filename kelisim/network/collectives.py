@@ -17,6 +17,8 @@ from kelisim.network.tuning import Library, Option, Pace, tuner_for
 
 __all__ = ["Algorithm", "CollectiveOp", "Communicator", "Leg", "Library", "Pattern", "Plan"]
 
+_OPS, _ALGORITHMS = get_args(CollectiveOp), get_args(Algorithm)
+# An option must beat an earlier one by more than rounding.
 _TIE = 1 - 1e-9
 
 
@@ -145,12 +147,10 @@ class Communicator:
     def _sorts_for(self, op: CollectiveOp, algorithm: Algorithm) -> list[_Sort]:
         sorts = self._sorts.get((op, algorithm))
         if sorts is None:
-            for what, word, known in (
-                ("collective", op, CollectiveOp),
-                ("algorithm", algorithm, Algorithm),
-            ):
-                if word not in get_args(known):
-                    raise ScenarioError(unknown(what, word, get_args(known)))
+            if op not in _OPS:
+                raise ScenarioError(unknown("collective", op, _OPS))
+            if algorithm not in _ALGORITHMS:
+                raise ScenarioError(unknown("algorithm", algorithm, _ALGORITHMS))
             sorts = self._sorts[op, algorithm] = [
                 _Sort(shape, rows, tuner.options(op, algorithm, self.library))
                 for shape, rows in self._shapes_for(op)
@@ -208,15 +208,18 @@ class Communicator:
             (id(sort.rows), pace.phase.route, pace.phase.sent / sent) for sort, pace in paces
         )
         if key not in self._routed:
-            total, patterns = Loads(), []
-            for sort, pace in paces:
-                traffic = Traffic(self.fabric)
-                pace.phase.route(traffic, sort.shape, sort.rows)
-                patterns.append(traffic.loads.pattern())
-                total.add(0, patterns[-1].links, patterns[-1].weights * (pace.phase.sent / sent))
-                total.detour(traffic.loads.detour_s)
-            pattern = patterns[0] if [scale for _, _, scale in key] == [1] else total.pattern()
-            links = self.fabric.links
-            detour_s = total.detour_s + links.added_latency_s(pattern)
+            parts = [self._load(sort, pace.phase.route) for sort, pace in paces]
+            loads = parts[0]
+            if len(key) > 1 or key[0][2] != 1:
+                loads = Loads()
+                for part, (_, _, scale) in zip(parts, key, strict=True):
+                    loads.absorb(part, scale)
+            pattern, links = loads.pattern(), self.fabric.links
+            detour_s = loads.detour_s + links.added_latency_s(pattern)
             self._routed[key] = _Routed(pattern, links.seconds_per_byte(pattern), detour_s)
         return self._routed[key]
+
+    def _load(self, sort: _Sort, route: Route) -> Loads:
+        traffic = Traffic(self.fabric)
+        route(traffic, sort.shape, sort.rows)
+        return traffic.loads

@@ -54,9 +54,12 @@ class Fabric:
         self.pcie = Pcie(spec, self.links)
         self.sockets = spec.devices_per_node
         self.inside: Wiring = self.pcie.tree
+        first_inside = 0
         if not spec.scale_up.over_pcie:
+            first_inside = self.links.count
             self.sockets = max(spec.devices_per_node, spec.scale_up.wired_for)
             self.inside = self._wire(spec.scale_up.topology, self._inside_site(), "scale_up.")
+        self.inside_links = range(first_inside, self.links.count)
         self.nics, self.direct = self._wire_nodes()
         self.memo: dict[Hashable, Any] = {}
         """What communicators have worked out and can share."""

@@ -17,10 +17,12 @@ def ring(traffic: Traffic, shape: Shape, rows: Ints) -> None:
 
 def chain(traffic: Traffic, shape: Shape, rows: Ints) -> None:
     """Rings that stop before they return to the first node."""
-    if shape.nodes == 1:
-        traffic.circulate(rows, 1.0)
-    else:
+    if shape.nodes > 1:
         _through_nodes(traffic, shape, rows, shape.members - shape.cells[-1])
+    elif traffic.fabric.spec.scale_up.topology.is_switched:
+        traffic.send(rows[:, :-1], rows[:, 1:], 1.0)
+    else:
+        traffic.circulate(rows, 1.0)
 
 
 def _through_nodes(traffic: Traffic, shape: Shape, rows: Ints, senders: int) -> None:
@@ -91,7 +93,10 @@ def from_host(traffic: Traffic, shape: Shape, rows: Ints) -> None:
 
 
 def _binary_tree(members: int) -> tuple[Ints, Ints]:
-    """Children and their parents, numbered in order so that odd members are leaves."""
+    """Children and their parents, numbered in order so that odd members are leaves.
+
+    The two trees are those of Sanders, Speck and Traeff, as NCCL lays them.
+    """
     children = np.arange(1, members)
     lowest_bit = children & -children
     parents = (children ^ lowest_bit) | (lowest_bit << 1)

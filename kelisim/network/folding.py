@@ -37,7 +37,7 @@ class FoldedLinks:
     def _find_route(self, pattern: Pattern) -> FoldedRoute:
         if not len(pattern.links):
             return ()
-        places = np.searchsorted(pattern.links, self._examples)
+        places = pattern.links.searchsorted(self._examples)
         found = (pattern.links.take(places, mode="clip") == self._examples).nonzero()[0]
         return tuple(zip(found.tolist(), pattern.weights[places[found]].tolist(), strict=True))
 

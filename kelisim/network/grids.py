@@ -152,11 +152,11 @@ def _changes(leaving: Floats, arriving: Floats, wraps: bool) -> Floats:
     length = leaving.shape[1]
     sources = np.hstack([leaving, np.zeros_like(leaving)])
     targets = np.hstack([arriving, arriving if wraps else np.zeros_like(arriving)])
-    reaches = ((length - 1) // 2, length // 2) if wraps else (length, length)
-    behind = sum(_sums_behind(sources, reach) for reach in reaches) / np.full(1, 2.0)
-    ahead = sum(_sums_behind(targets[:, ::-1], reach)[:, ::-1] for reach in reaches) / np.full(
-        1, 2.0
-    )
+    # The two reaches differ where a target is as far one way as the other, and it counts half.
+    near, far = ((length - 1) // 2, length // 2) if wraps else (length, length)
+    behind = (_sums_behind(sources, near) + _sums_behind(sources, far)) / 2
+    backwards = targets[:, ::-1]
+    ahead = (_sums_behind(backwards, near) + _sums_behind(backwards, far))[:, ::-1] / 2
     changes: Floats = ahead[:, None] * sources[None] - targets[:, None] * behind[None]
     return changes.reshape(-1, 2 * length)
 
@@ -164,7 +164,8 @@ def _changes(leaving: Floats, arriving: Floats, wraps: bool) -> Floats:
 def _sums_behind(values: Floats, reach: int) -> Floats:
     """For each column, the sum of the `reach` columns before it."""
     before = values.cumsum(axis=1) - values
-    return before - before[:, np.maximum(np.arange(values.shape[1]) - reach, 0)]
+    sums: Floats = before - before[:, np.maximum(np.arange(values.shape[1]) - reach, 0)]
+    return sums
 
 
 class FullMesh:

@@ -1,10 +1,9 @@
 """Groups of ranks, as the nodes cut them."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
-import numpy as np
-
-from kelisim.network.links import Ints, run_starts
+from kelisim.network.links import Ints
 
 
 @dataclass(frozen=True)
@@ -38,13 +37,18 @@ def by_shape(rows: Ints, devices_per_node: int) -> list[tuple[Shape, Ints]]:
     """Sibling groups sorted into those of the same shape."""
     nodes = rows // devices_per_node
     cuts = nodes[:, 1:] != nodes[:, :-1]
-    sorts = []
+    sorts: list[tuple[Shape, Ints]] = []
     while True:
-        cells = np.diff(run_starts(nodes[0]), append=rows.shape[1]).tolist()
-        shape = Shape(tuple(cells), rows.shape[1], min(cells) == max(cells))
-        same = cuts == cuts[0]
-        if same.all():
-            return [*sorts, (shape, rows)]
-        alike = same.all(axis=1)
-        sorts.append((shape, rows[alike]))
-        rows, nodes, cuts = rows[~alike], nodes[~alike], cuts[~alike]
+        first = cuts[0].tobytes()
+        if cuts.tobytes() == first * len(cuts):
+            return [*sorts, (_shape(first), rows)]
+        alike = (cuts == cuts[0]).all(axis=1)
+        sorts.append((_shape(first), rows[alike]))
+        rows, cuts = rows[~alike], cuts[~alike]
+
+
+@lru_cache(maxsize=256)
+def _shape(cuts: bytes) -> Shape:
+    """From a byte for each member but the last, which is 1 if the next lies in another node."""
+    cells = tuple(len(run) + 1 for run in cuts.split(b"\1"))
+    return Shape(cells, len(cuts) + 1, min(cells) == max(cells))

@@ -102,7 +102,14 @@ class Links:
 
     def seconds_per_byte(self, pattern: Pattern) -> float:
         """How long a pattern's busiest link takes for each byte of a leg."""
-        return float((pattern.weights / self.capacity(pattern.links)).max(initial=0.0))
+        if self._slow or not len(pattern.links):
+            return float((pattern.weights / self.capacity(pattern.links)).max(initial=0.0))
+        firsts, capacities = self._table
+        edges = pattern.links.searchsorted(firsts)
+        used = edges[1:] != edges[:-1]
+        busiest = np.maximum.reduceat(pattern.weights, edges[:-1][used])
+        seconds: list[float] = (busiest / capacities[used]).tolist()
+        return max(seconds)
 
     def added_latency_s(self, pattern: Pattern) -> float:
         """The most latency that any slow link of a pattern adds."""
@@ -144,31 +151,51 @@ class Loads:
     def detour(self, seconds: float) -> None:
         self.detour_s = max(self.detour_s, seconds)
 
+    def absorb(self, other: "Loads", scale: float) -> None:
+        for first, parts in other._parts.items():
+            for index, weights in parts:
+                self.add(first, index, weights * scale)
+        self.detour(other.detour_s)
+
     def pattern(self) -> Pattern:
         if not self._parts:
             return Pattern(np.empty(0, np.int64), np.empty(0))
         banks = sorted(self._parts.items())
         if self._entries <= _FEW_ENTRIES:
-            links, weights = _summed([(i + first, w) for first, parts in banks for i, w in parts])
+            links, weights = _sorted_sums(
+                np.concatenate([index + first for first, parts in banks for index, _ in parts]),
+                np.concatenate([weights for _, parts in banks for _, weights in parts]),
+            )
         else:
-            sums = [(first, *_summed(parts)) for first, parts in banks]
-            links = np.concatenate([index + first for first, index, _ in sums])
-            weights = np.concatenate([weights for _, _, weights in sums])
+            # Several banks often take the very same arrays: a device's PCIe link and its NIC, say.
+            distinct = {_identity(parts): parts for _, parts in banks}
+            sums = {key: _sums(parts) for key, parts in distinct.items()}
+            of_bank = [(first, *sums[_identity(parts)]) for first, parts in banks]
+            links = np.concatenate([index + first for first, index, _ in of_bank])
+            weights = np.concatenate([weights for _, _, weights in of_bank])
         kept = weights > _RESIDUE * weights.max(initial=0.0)
         return Pattern(links, weights) if kept.all() else Pattern(links[kept], weights[kept])
 
 
-def _summed(parts: list[tuple[Ints, Floats]]) -> tuple[Ints, Floats]:
+def _identity(parts: list[tuple[Ints, Floats]]) -> tuple[int, ...]:
+    return tuple(id(array) for part in parts for array in part)
+
+
+def _sums(parts: list[tuple[Ints, Floats]]) -> tuple[Ints, Floats]:
     """The distinct indices in order, each with the sum of its weights."""
     index, weights = parts[0]
     if len(parts) > 1:
         index = np.concatenate([part[0] for part in parts])
         weights = np.concatenate([part[1] for part in parts])
     least = index.min()
-    if index.max() - least < 8 * len(index):
-        dense = add_up(index - least, weights)
-        used = (dense != 0).nonzero()[0]
-        return used + least, dense[used]
+    if index.max() - least >= 8 * len(index):
+        return _sorted_sums(index, weights)
+    dense = add_up(index - least, weights)
+    used = (dense != 0).nonzero()[0]
+    return used + least, dense if len(used) == len(dense) else dense[used]
+
+
+def _sorted_sums(index: Ints, weights: Floats) -> tuple[Ints, Floats]:
     order = index.argsort(kind="stable")
     index = index[order]
     starts = run_starts(index)
@@ -181,6 +208,7 @@ def add_up(index: Ints, weights: Floats, length: int = 0) -> Floats:
 
 def run_starts(values: NDArray[np.int64 | np.uint64]) -> Ints:
     """Where each run of equal values begins."""
-    changes = np.ones(len(values), np.bool_)
+    changes = np.empty(len(values), np.bool_)
+    changes[:1] = True
     np.not_equal(values[1:], values[:-1], out=changes[1:])
     return changes.nonzero()[0]

@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from kelisim.catalog import Entry
 from kelisim.errors import ScenarioError
@@ -11,7 +11,14 @@ from kelisim.schema import BytesPerSecond, Efficiency, Flag, Seconds, between, w
 
 __all__ = ["Nic", "PcieSwitch", "Protocol", "ScaleUp", "SlowLink", "Topology"]
 
-_Latency = Annotated[Seconds, Field(le=1.0)]
+
+def _at_most_a_second(seconds: float) -> float:
+    if seconds > 1:
+        raise ScenarioError(f"{seconds:g} s is past the limit of 1 s. Give a unit, like 5 us.")
+    return seconds
+
+
+_Latency = Annotated[Seconds, AfterValidator(_at_most_a_second)]
 _Factor = Annotated[float, between(0, 100)]
 
 
@@ -26,15 +33,21 @@ class Nic(Entry):
     gpu_direct: Flag = Field(
         True, description="The NIC reads device memory; otherwise traffic goes through the host's."
     )
+    # The defaults lie between the figures fitted for connectx-6 and connectx-7.
     latency: _Latency = Field(
-        5e-6, description="One step of a collective between nodes, with the quickest protocol."
+        7.3e-6, description="One step of a collective between nodes, with the quickest protocol."
     )
     peer_overhead: _Latency = Field(
-        4e-6, description="Time to serve each peer in another node when sending to many at once."
+        5e-6, description="Time to serve each further peer in another node when sending to many."
     )
-    efficiency: Efficiency = Field(0.93, description="Share of `bandwidth` that carries payload.")
+    post_overhead: _Latency = Field(
+        2.4e-6,
+        description="Time for the host to post a transfer to the NIC. "
+        "No step of a ring that spans nodes is quicker.",
+    )
+    efficiency: Efficiency = Field(0.95, description="Share of `bandwidth` that carries payload.")
     point_to_point_efficiency: Efficiency = Field(
-        0.93, description="The rate of sends and all-to-alls, as a share of a ring's."
+        0.92, description="The rate of sends and all-to-alls, as a share of a ring's."
     )
 
 
@@ -54,17 +67,18 @@ class ScaleUp(Entry):
         1, description="Devices that the board is wired for; a node with fewer leaves links idle."
     )
     reduces: Flag = Field(False, description="The switch can reduce (NVLink SHARP).")
+    # The defaults lie between the figures fitted for nvswitch-2 and nvswitch-3.
     launch_latency: _Latency = Field(
         7e-6, description="Time to start and end a collective's kernel, with the quickest protocol."
     )
     latency: _Latency = Field(
-        0.8e-6, description="One step of a collective inside a node, with the quickest protocol."
+        0.9e-6, description="One step of a collective inside a node, with the quickest protocol."
     )
-    efficiency: Efficiency = Field(0.8, description="Share of `bandwidth` that carries payload.")
+    efficiency: Efficiency = Field(0.77, description="Share of `bandwidth` that carries payload.")
     low_latency_efficiency: Efficiency = Field(
-        1.0, description="Scales the share of that rate which the LL and LL128 protocols reach."
+        0.93, description="Scales the share of that rate which the LL and LL128 protocols reach."
     )
-    switch_latency: _Latency = Field(25e-6, description="Time to start a reduction in the switch.")
+    switch_latency: _Latency = Field(70e-6, description="Time to start a reduction in the switch.")
     switch_efficiency: Efficiency = Field(
         0.8, description="The rate of a reduction in the switch, as a share of a ring's."
     )
@@ -77,11 +91,12 @@ class ScaleUp(Entry):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if self.over_pcie and (self.bandwidth or self.topology != Topology.read("switch")):
-            raise ScenarioError(
-                "does not apply where peers use PCIe. Remove it, or set over_pcie to false.",
-                "bandwidth" if self.bandwidth else "topology",
-            )
+        if self.over_pcie:
+            for key in ("bandwidth", "topology", "wired_for", "reduces", "efficiency"):
+                default = type(self).model_fields[key].get_default(call_default_factory=True)
+                if getattr(self, key) != default:
+                    problem = "does not apply where peers use PCIe."
+                    raise ScenarioError(f"{problem} Remove it, or set over_pcie to false.", key)
         if not self.over_pcie and self.bandwidth is None:
             raise ScenarioError("this key is required. Add it, like 300 GB/s.", "bandwidth")
         for key in ("bandwidth", "reduces"):
@@ -110,13 +125,17 @@ class Protocol(Entry):
     noun: ClassVar[str] = "protocol"
     table: ClassVar[str] = "protocols"
 
+    point_to_point: Flag = Field(False, description="It serves sends, not rings and trees.")
+    flagged: Flag = Field(False, description="Flags travel with the data, so no step has a fence.")
     launch: _Factor = Field(description="Time to start, in the scale-up's `launch_latency`.")
-    local_step: _Factor = Field(description="A step inside a node, in the scale-up's `latency`.")
+    local_step: _Factor = Field(1.0, description="A step in a node, in the scale-up's `latency`.")
     network_step: _Factor = Field(description="A step between nodes, in the NIC's `latency`.")
     local_share: Efficiency = Field(description="Share of the scale-up's rate that it reaches.")
     network_share: Efficiency = Field(description="Share of the NICs' rate that it reaches.")
-    tree_share: Efficiency = Field(description="A tree's rate, as a share of a ring's.")
+    network_ceiling: BytesPerSecond | None = Field(
+        None, description="The most that a rank sends across nodes, as the host checks each flag."
+    )
+    tree_share: Efficiency = Field(1.0, description="A tree's rate, as a share of a ring's.")
     own_copy: _Factor = Field(
         description="Time to copy a byte of a rank's own share, against the time to send one."
     )
-    flagged: Flag = Field(description="Flags travel with the data, so that no step needs a fence.")

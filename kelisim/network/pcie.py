@@ -42,7 +42,6 @@ class Pcie:
             count = spec.nodes * self._switches
             tiers.append(tier(links, count, grade, self._uplink_cables, self._switch_of, 2 * hop_s))
         self.tree = Tree(tiers)
-        self.link_count = links.count
 
     def _switch_of(self, ranks: Ints) -> Ints:
         per_node = self._spec.devices_per_node

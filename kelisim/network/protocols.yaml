@@ -1,3 +1,7 @@
+# The protocols, their network_share and the form of their costs are NCCL's. The other figures are
+# fitted, to all the timings that scale_ups.yaml and nics.yaml name at once. Those of `ll` that
+# are 1 define the units.
+
 ll:
   description: Eight-byte stores, half of them flags. The quickest to start.
   sources: ["NVIDIA/nccl 5067397c, src/graph/tuning.cc"]
@@ -5,29 +9,63 @@ ll:
   launch: 1
   local_step: 1
   network_step: 1
-  local_share: 0.4
-  network_share: 0.2
+  local_share: 0.543
+  network_share: 0.5
   tree_share: 0.5
-  own_copy: 0.35
+  own_copy: 0.826
+  network_ceiling: 15.4 GB/s
+
 ll128:
   description: 128-byte stores with eight bytes of flags.
   sources: ["NVIDIA/nccl 5067397c, src/graph/tuning.cc"]
   flagged: true
-  launch: 2
-  local_step: 2.5
-  network_step: 1.5
-  local_share: 0.85
-  network_share: 0.92
-  tree_share: 0.7
-  own_copy: 0.35
+  launch: 2.5
+  local_step: 1
+  network_step: 1.91
+  local_share: 0.786
+  network_share: 0.9375
+  tree_share: 0.646
+  own_copy: 0.299
+
 simple:
   description: Large chunks behind memory fences. The widest.
   sources: ["NVIDIA/nccl 5067397c, src/graph/tuning.cc"]
-  flagged: false
-  launch: 2
-  local_step: 6
-  network_step: 3
+  launch: 2.16
+  local_step: 3.99
+  network_step: 5.14
   local_share: 1
   network_share: 1
-  tree_share: 0.7
-  own_copy: 0.35
+  tree_share: 0.891
+  own_copy: 0.454
+
+send-ll:
+  description: The smallest sends, as flagged stores on one channel.
+  sources: ["NVIDIA/nccl 5067397c, src/graph/tuning.cc"]
+  point_to_point: true
+  flagged: true
+  launch: 1.15
+  network_step: 0.948
+  local_share: 0.0607
+  network_share: 0.5
+  own_copy: 0.447
+  network_ceiling: 25 GB/s
+
+send-narrow:
+  description: Sends of middle size, which fill some of the channels.
+  sources: ["NVIDIA/nccl 5067397c, src/graph/tuning.cc"]
+  point_to_point: true
+  launch: 1.67
+  network_step: 5.45
+  local_share: 0.765
+  network_share: 1
+  own_copy: 0.75
+
+send-wide:
+  description: Large sends, on all the channels.
+  sources: ["NVIDIA/nccl 5067397c, src/graph/tuning.cc"]
+  point_to_point: true
+  launch: 3.31
+  network_step: 3.84
+  local_share: 0.935
+  network_share: 1
+  own_copy: 0.358

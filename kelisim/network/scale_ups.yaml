@@ -1,12 +1,155 @@
-nvswitch-1: {bandwidth: 150 GB/s}
-nvswitch-2: {bandwidth: 300 GB/s}
-nvswitch-3: {bandwidth: 450 GB/s, reduces: true}
-nvswitch-4: {bandwidth: 900 GB/s, reduces: true}
-nvl72: {bandwidth: 900 GB/s, reduces: true}
-nvlink-mesh-a100: {bandwidth: 300 GB/s, topology: full, wired_for: 4}
-nvlink-mesh-gh200: {bandwidth: 450 GB/s, topology: full, wired_for: 4}
-infinity-fabric-mi300x: {bandwidth: 448 GB/s, topology: full, wired_for: 8}
-infinity-fabric-mi250: {bandwidth: 350 GB/s, topology: full, wired_for: 8}
-gaudi2-mesh: {bandwidth: 262.5 GB/s, topology: full, wired_for: 8}
-sn40l-links: {bandwidth: 200 GB/s, topology: full, wired_for: 8}
-pcie: {over_pcie: true}
+# The latencies and efficiencies are fitted to timed collectives, as each entry's sources say.
+
+nvswitch-2:
+  description: NVLink 3 through NVSwitch, as in a DGX A100.
+  sources:
+    - "Rate: stas00/ml-engineering 744d01e, network chapter"
+    - "Fitted to A100 timings in NVIDIA aiconfigurator-core 0.12.0, microsoft/vidur 7d47513 and
+      argonne-lcf/alcf-nccl-tests 385be33"
+  bandwidth: 300 GB/s
+  launch_latency: 8.87 us
+  latency: 0.944 us
+  efficiency: 0.74
+  low_latency_efficiency: 0.896
+  custom_latency: 5.43 us
+  custom_efficiency: 0.894
+
+nvswitch-1:
+  base: nvswitch-2
+  description: NVLink 2 through NVSwitch, as in a DGX-2.
+  sources:
+    - "Rate: stas00/ml-engineering 744d01e, network chapter"
+    - "Not fitted: latencies and efficiencies are those of nvswitch-2."
+  bandwidth: 150 GB/s
+
+nvswitch-3:
+  description: NVLink 4 through NVSwitch, as in a DGX H100 or H200.
+  sources:
+    - "Rate: stas00/ml-engineering 744d01e, network chapter"
+    - "Fitted to H100 and H200 timings in NVIDIA aiconfigurator-core 0.12.0, microsoft/vidur 7d47513,
+      xxrjun/nccl-tests-cluster 455de4f and NVIDIA/nccl-tests issue 309"
+  bandwidth: 450 GB/s
+  reduces: true
+  launch_latency: 5.13 us
+  latency: 0.837 us
+  efficiency: 0.808
+  low_latency_efficiency: 0.905
+  switch_latency: 73.2 us
+  switch_efficiency: 0.82
+  custom_latency: 4.54 us
+  custom_efficiency: 0.769
+
+nvswitch-4:
+  description: NVLink 5 through NVSwitch, as in a DGX B200.
+  sources:
+    - "Rate: stas00/ml-engineering 744d01e, network chapter"
+    - "Fitted to B200 timings in NVIDIA aiconfigurator-core 0.12.0. None is large enough to fix
+      switch_efficiency, which is held near that of nvswitch-3."
+  bandwidth: 900 GB/s
+  reduces: true
+  launch_latency: 8.32 us
+  latency: 1.25 us
+  efficiency: 0.742
+  low_latency_efficiency: 0.836
+  switch_latency: 97.8 us
+  switch_efficiency: 0.795
+  custom_latency: 7.05 us
+  custom_efficiency: 0.408
+
+nvl72:
+  description: NVLink 5 through the switch trays of a GB200 NVL72 rack.
+  sources:
+    - "Rate: stas00/ml-engineering 744d01e, network chapter"
+    - "Fitted to timings of two and four GB200s in NVIDIA aiconfigurator-core 0.12.0"
+  bandwidth: 900 GB/s
+  reduces: true
+  launch_latency: 8.37 us
+  latency: 1.25 us
+  efficiency: 0.746
+  low_latency_efficiency: 0.821
+  switch_latency: 45 us
+  switch_efficiency: 0.806
+  custom_latency: 5.17 us
+  custom_efficiency: 0.403
+
+nvlink-mesh-a100:
+  base: nvswitch-2
+  description: Four A100s, with four NVLinks between each pair.
+  sources:
+    - "Wiring: docs.mpcdf.mpg.de, Raven's GPU nodes"
+    - "Not fitted: latencies and efficiencies are those of nvswitch-2."
+  topology: full
+  wired_for: 4
+
+nvlink-mesh-gh200:
+  base: nvswitch-3
+  description: Four GH200s, with six NVLinks between each pair.
+  sources:
+    - "Wiring: apps.fz-juelich.de, JUPITER configuration"
+    - "Not fitted: latencies and efficiencies are those of nvswitch-3."
+  topology: full
+  wired_for: 4
+  reduces: false
+
+infinity-fabric-mi300x:
+  description: Eight MI300Xs, with one 64 GB/s link between each pair.
+  sources:
+    - "Wiring: ROCm/ROCm e396b4898, MI300 architecture page"
+    - "Fitted to one public log of RCCL's all-reduce on eight devices, which leaves open how its
+      latency divides into launch and steps. The custom all-reduce is not fitted."
+  topology: full
+  wired_for: 8
+  bandwidth: 448 GB/s
+  launch_latency: 3.19 us
+  latency: 0.773 us
+  efficiency: 0.724
+  low_latency_efficiency: 0.823
+
+infinity-fabric-mi250:
+  base: infinity-fabric-mi300x
+  description: Four MI250s of two dies each, partly meshed by 50 GB/s links. A device is one die.
+  sources:
+    - "Rates: ROCm/ROCm e396b4898, MI250 architecture page. Which dies are linked is unconfirmed."
+    - "Not fitted: latencies and efficiencies are those of infinity-fabric-mi300x."
+  bandwidth: 350 GB/s
+  topology:
+    kind: graph
+    links:
+      - {between: [0, 1], lanes: 4}
+      - {between: [2, 3], lanes: 4}
+      - {between: [4, 5], lanes: 4}
+      - {between: [6, 7], lanes: 4}
+      - {between: [0, 6], lanes: 2}
+      - {between: [2, 4], lanes: 2}
+      - [0, 2]
+      - [1, 3]
+      - [1, 5]
+      - [3, 7]
+      - [4, 6]
+      - [5, 7]
+
+gaudi2-mesh:
+  base: infinity-fabric-mi300x
+  description: Eight Gaudi 2s, with three 100 Gb/s Ethernet links between each pair.
+  sources:
+    - "Wiring: stas00/ml-engineering 744d01e, network chapter"
+    - "Not fitted: latencies and efficiencies are those of infinity-fabric-mi300x."
+  bandwidth: 262.5 GB/s
+
+sn40l-links:
+  base: infinity-fabric-mi300x
+  description: Eight SN40Ls, linked peer to peer.
+  sources:
+    - "The rate and the wiring are estimates: neither is published."
+    - "Not fitted: latencies and efficiencies are those of infinity-fabric-mi300x."
+  bandwidth: 200 GB/s
+
+pcie:
+  description: No scale-up links. Peers talk through the PCIe switches and the host.
+  sources:
+    - "Not fitted: the latencies of nvswitch-2, with a step longer by the ratio of PCIe to NVLink
+      in NVIDIA/nccl 5067397c, src/graph/tuning.cc"
+  over_pcie: true
+  launch_latency: 8.87 us
+  latency: 1.6 us
+  custom_latency: 5.43 us

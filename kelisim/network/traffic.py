@@ -28,10 +28,11 @@ class Traffic:
         nodes_apart = targets // self._per_node - sources // self._per_node
         remote = np.count_nonzero(nodes_apart)
         if remote < len(sources):
+            if not remote:
+                self._send_inside(sources, targets, weights)
+                return
             local = nodes_apart == 0
             self._send_inside(sources[local], targets[local], weights[local])
-            if not remote:
-                return
             sources, targets, weights = sources[~local], targets[~local], weights[~local]
             nodes_apart = nodes_apart[~local]
         if self._keeps_to_rails:

@@ -28,6 +28,8 @@ _CUSTOM_MOST_BYTES = 8 * 2**20
 _CUSTOM_GROUPS = (2, 4, 6, 8)
 # The one-shot kernel is a launch, a barrier and a read; the two-shot repeats the last two.
 _TWO_SHOT_LATENCY = 5 / 3
+# NVIDIA/nccl 5067397c, src/graph/tuning.cc: without flags, a step waits for three posts to the NIC.
+_POSTS_PER_FENCE = 3
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class _Costs:
     local_share: float = 1.0
     network_share: float = 1.0
     own_copy: float = 0.0
+    max_rate: float = inf
 
 
 def tuner_for(fabric: Fabric, shape: Shape, group: Ints) -> "Tuner":
@@ -69,22 +72,30 @@ def tuner_for(fabric: Fabric, shape: Shape, group: Ints) -> "Tuner":
     if "as seen" not in fabric.memo:
         topology = Topology.read("switch") if spec.topology.is_switched else spec.topology
         fabric.memo["as seen"] = Fabric(replace(spec, topology=topology, slow_links=()))
-    if spec.topology.is_switched or shape.nodes == 1:
-        nodes = np.arange(shape.nodes).repeat(shape.cells) % spec.nodes
-        group = group % spec.devices_per_node + nodes * spec.devices_per_node
-    key = ("tuner", group.tobytes())
+    anywhere = spec.topology.is_switched or shape.nodes == 1
+    key = (shape.cells, (group % spec.devices_per_node if anywhere else group).tobytes())
     if key not in fabric.memo:
+        if anywhere:
+            nodes = np.arange(shape.nodes).repeat(shape.cells) % spec.nodes
+            group = group % spec.devices_per_node + nodes * spec.devices_per_node
         fabric.memo[key] = Tuner(spec, fabric.memo["as seen"], shape, group)
     tuner: Tuner = fabric.memo[key]
     return tuner
 
 
 class Tuner:
+    """Prices one group on `as_seen`: the fabric, as far as the library knows it."""
+
     def __init__(self, spec: FabricSpec, as_seen: Fabric, shape: Shape, group: Ints) -> None:
         self._spec = spec
         self._as_seen = as_seen
         self._shape = shape
         self._group = group
+        # One kernel moves all that a rank sends, at the most as fast as it does inside a node.
+        self._fastest_kernel = 0.0
+        if spec.scale_up.bandwidth and not spec.lossless:
+            rate = spec.scale_up.bandwidth * spec.achieved(spec.scale_up.efficiency)
+            self._fastest_kernel = 1 / rate
         self._options: dict[tuple[str, str, str], list[Option]] = {}
         self._busiest: dict[Route, tuple[float, float]] = {}
 
@@ -139,7 +150,12 @@ class Tuner:
         for phase in phases:
             local, network = self._busiest_links(phase.route)
             copying = 1 + costs.own_copy * phase.kept / phase.sent
-            paced = max(local * copying / costs.local_share, network / costs.network_share)
+            kernel = max(local, self._fastest_kernel) if local else 0.0
+            paced = max(
+                kernel * copying / costs.local_share,
+                network / costs.network_share,
+                1 / costs.max_rate,
+            )
             latency_s = (
                 (0.0 if paces else costs.launch_s)
                 + phase.local_steps * costs.local_step_s
@@ -152,16 +168,14 @@ class Tuner:
         return Option(algorithm, tuple(paces), latency_s, seconds_per_byte)
 
     def _busiest_links(self, route: Route) -> tuple[float, float]:
-        """Seconds for each byte sent, on the busiest link inside a node and between nodes."""
+        """Seconds for each byte sent, on the busiest link between a node's devices, and beyond."""
         if route not in self._busiest:
             traffic, links = Traffic(self._as_seen), self._as_seen.links
             route(traffic, self._shape, self._group[None])
             pattern = traffic.loads.pattern()
             seconds = pattern.weights / links.capacity(pattern.links)
-            # Links are numbered PCIe first, then scale-up, then from the NICs outwards.
-            last = self._as_seen.inside is self._as_seen.pcie.tree
-            inside = 0 if last else self._as_seen.pcie.link_count
-            a, b = np.searchsorted(pattern.links, [inside, self._as_seen.nics.tiers[0].up])
+            inside = self._as_seen.inside_links
+            a, b = np.searchsorted(pattern.links, [inside.start, inside.stop])
             local = seconds[a:b].max(initial=0.0)
             other = max(seconds[:a].max(initial=0.0), seconds[b:].max(initial=0.0))
             self._busiest[route] = float(local), float(other)
@@ -169,8 +183,9 @@ class Tuner:
 
 
 @cache
-def _protocols() -> tuple[Protocol, ...]:
-    return tuple(Protocol.named(name) for name in Protocol.names())
+def _protocols(*, point_to_point: bool) -> tuple[Protocol, ...]:
+    every = (Protocol.named(name) for name in Protocol.names())
+    return tuple(protocol for protocol in every if protocol.point_to_point == point_to_point)
 
 
 def _costs(spec: FabricSpec, op: CollectiveOp, algorithm: str, shape: Shape) -> list[_Costs]:
@@ -180,29 +195,37 @@ def _costs(spec: FabricSpec, op: CollectiveOp, algorithm: str, shape: Shape) -> 
         return [_Costs(0.0, spec.step_s(0.0), spec.step_s(0.0))]
     if op in ("to_host", "from_host"):  # a copy engine, with no protocol
         return [_Costs(scale_up.launch_latency)]
-    if algorithm == "in-switch":
-        bulk = _protocol_costs(spec, _protocols()[-1], algorithm)
-        if shape.per_node == 1 or not algorithms.reduces_inside(spec):
-            return [bulk]
-        share = scale_up.switch_efficiency
-        return [replace(bulk, launch_s=scale_up.switch_latency, local_step_s=0, local_share=share)]
-    return [_protocol_costs(spec, protocol, algorithm) for protocol in _protocols()]
+    protocols = _protocols(point_to_point=algorithm == "direct")
+    if algorithm != "in-switch":
+        return [_protocol_costs(spec, protocol, algorithm, shape) for protocol in protocols]
+    simple = next(protocol for protocol in protocols if not protocol.flagged)
+    costs = _protocol_costs(spec, simple, algorithm, shape)
+    if shape.per_node == 1 or not algorithms.reduces_inside(spec):
+        return [costs]
+    share = scale_up.switch_efficiency
+    return [replace(costs, launch_s=scale_up.switch_latency, local_step_s=0, local_share=share)]
 
 
-def _protocol_costs(spec: FabricSpec, protocol: Protocol, algorithm: str) -> _Costs:
+def _protocol_costs(spec: FabricSpec, protocol: Protocol, algorithm: str, shape: Shape) -> _Costs:
     scale_up, nic = spec.scale_up, spec.nic
     local = protocol.local_share * (scale_up.low_latency_efficiency if protocol.flagged else 1.0)
     network = protocol.network_share
+    local_step_s = scale_up.latency * protocol.local_step
     if algorithm in ("tree", "in-switch"):
         local, network = local * protocol.tree_share, network * protocol.tree_share
-    if algorithm == "direct":
+    elif algorithm == "direct":
         network *= nic.point_to_point_efficiency
+    elif algorithm == "ring" and shape.nodes > 1:
+        posts = 1 if protocol.flagged else _POSTS_PER_FENCE
+        local_step_s = max(local_step_s, posts * nic.post_overhead)
+    ceiling = protocol.network_ceiling if shape.nodes > 1 else None
     return _Costs(
         launch_s=scale_up.launch_latency * protocol.launch,
-        local_step_s=scale_up.latency * protocol.local_step,
+        local_step_s=local_step_s,
         network_step_s=nic.latency * protocol.network_step,
         peer_s=nic.peer_overhead,
         local_share=local,
         network_share=network,
         own_copy=protocol.own_copy,
+        max_rate=ceiling * spec.efficiency if ceiling else inf,
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kelisim.network.links import Floats, Grade, Ints, Loads, add_up, run_starts
 
@@ -56,7 +57,7 @@ class Exchange:
         sent, taken = (add_up(self.sets, side)[self.sets] for side in (self.sends, self.takes))
         return self.sends * (taken - self.takes), self.takes * (sent - self.sends)
 
-    def where(self, kept: "np.typing.NDArray[np.bool_]") -> "Exchange":
+    def where(self, kept: NDArray[np.bool_]) -> "Exchange":
         return Exchange(self.sets[kept], self.ends[kept], self.sends[kept], self.takes[kept])
 
     def pairs(self) -> Iterator[tuple[Ints, Ints, Floats]]:
