@@ -8,6 +8,7 @@ from kelisim.catalog import Entry
 from kelisim.schema import Efficiency, Flag, Seconds, between, one_of
 
 _Workload = Literal["training", "inference", "any"]
+_Library = Literal["nccl", "custom"]
 
 
 class Stack(Entry):
@@ -44,6 +45,9 @@ class Stack(Entry):
     )
     overlap_slowdown: Annotated[float, between(1, 10)] = Field(
         1.0, description="How much longer a kernel takes while a collective runs beside it."
+    )
+    collectives: Annotated[_Library, one_of(_Library, "library")] = Field(
+        "nccl", description="`custom` has its own low-latency all-reduce inside a node."
     )
     defaults: dict[str, Any] = Field(
         default_factory=dict,

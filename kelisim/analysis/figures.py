@@ -1,0 +1,156 @@
+"""The parts of a result. Their field names are the keys of its JSON form."""
+
+from dataclasses import dataclass
+
+BREAKDOWN_KEYS = (
+    "compute",
+    "recompute",
+    "optimizer",
+    "exposed_tp",
+    "exposed_pp",
+    "exposed_dp",
+    "exposed_cp",
+    "exposed_ep",
+    "offload",
+    "bubble",
+    "straggler",
+    "host",
+    "idle",
+)
+COMPUTING = ("compute", "recompute", "optimizer")
+
+
+def exposed_key(traffic_kind: str) -> str:
+    return traffic_kind if traffic_kind == "offload" else f"exposed_{traffic_kind}"
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Of the fullest rank, at its fullest moment."""
+
+    rank: int
+    peak_bytes: float
+    capacity_bytes: float
+    fits: bool
+    by_kind_bytes: dict[str, float]
+    """`weights`, `gradients`, `optimizer`, `activations`, `kv_cache` and `other`."""
+    slow_peak_bytes: float = 0.0
+    """The most that any one device keeps in slow memory."""
+
+
+@dataclass(frozen=True)
+class KernelUse:
+    """One distinct kernel. Time, FLOPs and bytes are of one call."""
+
+    name: str
+    count: float
+    """Calls on one device, averaged over ranks."""
+    time_s: float
+    flops: float
+    bytes: float
+    bound_by: str
+    shape: str = ""
+    tiles: str = ""
+
+
+@dataclass(frozen=True)
+class CollectiveUse:
+    """One distinct collective or message."""
+
+    name: str
+    kind: str
+    op: str
+    bytes: float
+    ranks: int
+    algorithm: str
+    count: float
+    """On one device, averaged over ranks."""
+    alone_s: float
+    """One call with its siblings, but no other traffic."""
+    played_s: float
+    """The mean call, as played."""
+
+
+@dataclass(frozen=True)
+class TrafficTime:
+    """How long one kind of traffic runs on a device, averaged over ranks."""
+
+    hidden_s: float
+    """Beside compute."""
+    exposed_s: float
+
+
+@dataclass(frozen=True)
+class LinkUse:
+    """The links of one class that carry any traffic. Use is a share of the datasheet rate."""
+
+    name: str
+    bytes: float
+    mean_use: float
+    """Of the busiest link, over the whole run."""
+    peak_use: float
+    busiest: str
+
+
+@dataclass(frozen=True)
+class StageUse:
+    """One simulated device, which stands for `ranks` real ones."""
+
+    name: str
+    ranks: int
+    layers: int
+    computing_s: float
+    peak_bytes: float
+
+
+@dataclass(frozen=True)
+class Totals:
+    total_s: float
+    breakdown_s: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Percentiles:
+    mean: float
+    p50: float
+    p90: float
+    p99: float
+
+
+@dataclass(frozen=True)
+class Cause:
+    """One reason why devices do not compute."""
+
+    cause: str
+    time_s: float
+    """On one device, averaged over ranks."""
+    gain_s: float
+    """What the total falls by when the run is played again without it."""
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class PathStep:
+    name: str
+    rank: int
+    start_s: float
+    end_s: float
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """A change of settings that was tried by a run."""
+
+    change: dict[str, object]
+    total_s: float
+    gain_s: float
+    memory_cost_bytes: float
+    fits: bool
+
+
+@dataclass(frozen=True)
+class Term:
+    name: str
+    analytic_s: float
+    timeline_s: float
+    why: str

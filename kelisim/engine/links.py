@@ -1,0 +1,162 @@
+"""Transfers as fluid flows on shared links."""
+
+import math
+from array import array
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from simpy import Environment, Event, Timeout
+
+from kelisim.engine.sharing import Demand, max_min_fair
+
+_ROUNDING = 1 + 1e-9
+
+
+class Route:
+    """The links that a flow uses: at rate x, it takes x * weight of each."""
+
+    __slots__ = ("history", "links", "rate_alone")
+
+    def __init__(self, links: Iterable[tuple[int, float]], capacity: Sequence[float]) -> None:
+        self.links = tuple(links)
+        self.rate_alone = min(
+            (capacity[at] / weight for at, weight in self.links), default=math.inf
+        )
+        self.history = array("d")
+        """Start, end and rate of every stretch in which a flow ran here at one rate."""
+
+
+class Leg:
+    """A wait, and then bytes along a route."""
+
+    __slots__ = ("latency_s", "rate_alone", "route", "size_bytes")
+
+    def __init__(
+        self, latency_s: float, size_bytes: float, route: Route, max_rate: float = math.inf
+    ) -> None:
+        self.latency_s = latency_s
+        self.size_bytes = size_bytes
+        self.route = route
+        self.rate_alone = min(route.rate_alone, max_rate)
+
+    @property
+    def seconds_alone(self) -> float:
+        return self.latency_s + self.size_bytes / self.rate_alone
+
+
+class Flow:
+    """One leg's bytes on their way."""
+
+    __slots__ = ("alarm", "arrive", "held_by", "left_bytes", "leg", "owner", "rate", "since_s")
+
+    def __init__(self, leg: Leg, owner: Any, arrive: Callable[[], None], now_s: float) -> None:
+        self.leg = leg
+        self.owner = owner
+        self.arrive = arrive
+        self.left_bytes = leg.size_bytes
+        self.since_s = now_s
+        self.rate = 0.0
+        # SimPy cannot cancel a timeout, so one that is no longer this flow's alarm is ignored.
+        self.alarm: Event | None = None
+        self.held_by: tuple[int, Any] | None = None
+
+
+class Links:
+    """Gives every flow its max-min fair rate, solved again where a start or an end changes it."""
+
+    def __init__(
+        self,
+        env: Environment,
+        capacity: Sequence[float],
+        on_delay: Callable[[Any, int, Any, float], None],
+    ) -> None:
+        """`on_delay(owner, link, rival, seconds)` hears of time that a flow lost to another."""
+        self._env = env
+        self._capacity = capacity
+        self._on_delay = on_delay
+        self._flows: list[dict[Flow, float]] = [{} for _ in capacity]
+        self._unsettled: dict[Flow, None] = {}
+
+    def start(self, leg: Leg, owner: Any, arrive: Callable[[], None]) -> None:
+        flow = Flow(leg, owner, arrive, self._env.now)
+        crowded = False
+        for link, weight in leg.route.links:
+            flows = self._flows[link]
+            flows[flow] = weight
+            crowded = crowded or (len(flows) > 1 and self._is_scarce(link))
+        if crowded:
+            self._unsettle((flow,))
+        else:
+            self._set_rate(flow, leg.rate_alone)
+
+    def _is_scarce(self, link: int) -> bool:
+        wanted = sum(flow.leg.rate_alone * weight for flow, weight in self._flows[link].items())
+        return wanted > self._capacity[link] * _ROUNDING
+
+    def _set_rate(self, flow: Flow, rate: float) -> None:
+        flow.rate = rate
+        flow.alarm = alarm = Timeout(self._env, flow.left_bytes / rate, flow)
+        alarm.callbacks.append(self._finish)
+
+    def _finish(self, alarm: Event) -> None:
+        flow: Flow = alarm.value  # type: ignore[assignment]
+        if alarm is not flow.alarm:
+            return
+        self._account(flow)
+        flow.alarm = None
+        self._unsettled.pop(flow, None)
+        for link, _ in flow.leg.route.links:
+            flows = self._flows[link]
+            del flows[flow]
+            if flows:
+                self._unsettle(other for other in flows if other.held_by)
+        flow.arrive()
+
+    def _account(self, flow: Flow) -> None:
+        """Book what the flow has done since its rate was last set."""
+        now_s = self._env.now
+        elapsed_s = now_s - flow.since_s
+        if elapsed_s > 0:
+            flow.leg.route.history.extend((flow.since_s, now_s, flow.rate))
+            flow.left_bytes = max(0.0, flow.left_bytes - flow.rate * elapsed_s)
+            flow.since_s = now_s
+            if flow.held_by:
+                lost_s = elapsed_s * (1 - flow.rate / flow.leg.rate_alone)
+                self._on_delay(flow.owner, *flow.held_by, lost_s)
+
+    def _unsettle(self, flows: Iterable[Flow]) -> None:
+        """Solve once for everything that starts or ends at this instant."""
+        was_settled = not self._unsettled
+        self._unsettled.update(dict.fromkeys(flows))
+        if was_settled and self._unsettled:
+            Timeout(self._env, 0).callbacks.append(self._settle)
+
+    def _settle(self, _: Event) -> None:
+        flows, scarce = self._affected()
+        self._unsettled = {}
+        demands = [
+            Demand([use for use in flow.leg.route.links if scarce[use[0]]], flow.leg.rate_alone)
+            for flow in flows
+        ]
+        for flow, (rate, link) in zip(flows, max_min_fair(demands, self._capacity), strict=True):
+            self._account(flow)
+            flow.held_by = None
+            if link is not None and rate * _ROUNDING < flow.leg.rate_alone:
+                rivals = (other for other in self._flows[link] if other is not flow)
+                flow.held_by = (link, max(rivals, key=self._flows[link].__getitem__).owner)
+            if rate != flow.rate:
+                self._set_rate(flow, rate)
+
+    def _affected(self) -> tuple[list[Flow], dict[int, bool]]:
+        """The flows tied to the unsettled ones by links that cannot serve all their flows."""
+        flows = list(self._unsettled)
+        seen = set(flows)
+        scarce: dict[int, bool] = {}
+        for flow in flows:
+            for link, _ in flow.leg.route.links:
+                if link not in scarce:
+                    scarce[link] = self._is_scarce(link)
+                    if scarce[link]:
+                        flows.extend(other for other in self._flows[link] if other not in seen)
+                        seen.update(self._flows[link])
+        return flows, scarce

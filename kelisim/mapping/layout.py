@@ -1,0 +1,115 @@
+"""A training job laid over its pipeline: each stage's units, and each rank's state and messages."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from kelisim.devices.dtypes import SIZE_BYTES
+from kelisim.devices.kernels import Elementwise
+from kelisim.mapping.machine import Machine
+from kelisim.mapping.passes import value_dtype
+from kelisim.mapping.stages import split_layers
+from kelisim.mapping.units import Unit, Units
+from kelisim.mapping.work import Block, Call, Collective, Phase
+from kelisim.scenario.training import Training
+
+_FP32_BYTES = 4
+OPTIMIZER_PIECES = 16
+"""An offloaded optimizer streams its state through the device in this many pieces."""
+
+
+class Part(NamedTuple):
+    name: str
+    unit: Unit
+
+
+class BytesPerParameter(NamedTuple):
+    weights: float
+    gradients: float
+    optimizer: float
+    sent_weights: float
+    """Without fp8's working copies, which each rank makes for itself."""
+    update: float
+    """Read and written by one step of Adam, with the gradients' norm and their reset."""
+
+
+def bytes_per_parameter(training: Training) -> BytesPerParameter:
+    """Megatron's figures: 18 bytes for bf16 with fp32 gradients, 20 for fp16, 16 for fp32."""
+    weights, gradients = SIZE_BYTES[value_dtype(training)], SIZE_BYTES[training.gradient_precision]
+    master = _FP32_BYTES if weights < _FP32_BYTES else 0
+    widened = _FP32_BYTES if gradients < _FP32_BYTES else 0
+    moments = 2 * _FP32_BYTES
+    adam = _FP32_BYTES + 2 * (_FP32_BYTES + moments)
+    copies = (master and master + weights) + (widened and gradients + widened)
+    return BytesPerParameter(
+        weights=weights + 2 * (training.precision == "fp8"),  # an fp8 copy and its transpose
+        gradients=gradients,
+        optimizer=moments + master + widened,
+        sent_weights=weights,
+        update=adam + copies + _FP32_BYTES + gradients,
+    )
+
+
+def optimizer_call(training: Training, parameters: float) -> Call:
+    return Call("adam", Elementwise(bytes_per_parameter(training).update * parameters))
+
+
+class Layout:
+    def __init__(self, machine: Machine) -> None:
+        model, _, _, parallel, training = machine.scenario.training_job()
+        self.machine = machine
+        self.parallel = parallel
+        self.training = training
+        self.microbatches = training.microbatches(parallel.dp)
+        self.per_parameter = bytes_per_parameter(training)
+        self.stages_of_rank = training.stages(parallel.pp)
+        self.rank_of_stage = {s: r for r, held in enumerate(self.stages_of_rank) for s in held}
+        last = len(self.rank_of_stage) - 1
+        ends = (self.rank_of_stage[0], self.rank_of_stage[last])
+
+        units = Units(model, parallel, training)
+        of_kind = {kind: units.layer(kind) for kind in dict.fromkeys(model.layer_kinds())}
+        embedding = Part("embedding", units.embedding())
+        head = Part("head", units.head(beside_embedding=ends[0] == ends[1]))
+        layers = [Part(f"layer {i}", of_kind[kind]) for i, kind in enumerate(model.layer_kinds())]
+        self.units = [embedding.unit, *of_kind.values(), head.unit]
+        kernels_s = {unit: self._kernels_s(unit) for unit in self.units}
+        seconds = [kernels_s[part.unit] for part in (embedding, *layers, head)]
+        self.layers = split_layers(parallel.layers_per_stage, last + 1, seconds)
+        self.stages: list[list[Part]] = [layers[held.start : held.stop] for held in self.layers]
+        self.stages[0].insert(0, embedding)
+        self.stages[last].append(head)
+
+        shard = units.shard
+        whole_bytes = shard.tokens * model.hidden * shard.value_bytes
+        in_parts = training.sequence_parallel or training.tp_scatter_gather
+        self.message_bytes = whole_bytes / (
+            parallel.tp if in_parts or training.pp_scatter_gather else 1
+        )
+        self.regather: Block | None = None
+        """What a stage does with a message that came in parts, if its first layer does not."""
+        if training.pp_scatter_gather and not in_parts and parallel.tp > 1:
+            gather = Collective("pipeline message", "tp", "all_gather", whole_bytes)
+            self.regather = Block((Phase(collective=gather),), launches=0)
+        self.tied_gradients: Collective | None = None
+        if model.tied_embeddings and ends[0] != ends[1]:
+            table = self._share(units.table_parameters, 0) if training.zero_stage >= 2 else None
+            size_bytes = (table or units.table_parameters) * self.per_parameter.gradients
+            self.tied_gradients = Collective("tied embedding", ends, "all_reduce", size_bytes)
+
+    def parts_of_rank(self, rank: int) -> list[Part]:
+        return [part for stage in self.stages_of_rank[rank] for part in self.stages[stage]]
+
+    def parameters(self, parts: Iterable[Part], *, sharded: bool = False) -> float:
+        """Of some parts on one rank; `sharded` gives its share among the data-parallel ranks."""
+        units = [part.unit for part in parts]
+        dense = sum(unit.dense_parameters for unit in units)
+        experts = sum(unit.expert_parameters for unit in units)
+        return self._share(dense, experts) if sharded else dense + experts
+
+    def _share(self, dense: float, experts: float) -> float:
+        grid = self.machine.grid
+        return dense / grid.size("dp") + experts / grid.size("expert_dp")
+
+    def _kernels_s(self, unit: Unit) -> float:
+        phases = unit.forward.phases + unit.backward.phases
+        return sum(self.machine.kernel_s(call) for phase in phases for call in phase.calls)

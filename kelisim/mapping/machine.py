@@ -1,0 +1,67 @@
+"""What one kernel or one collective costs: all that the timeline and the closed forms share."""
+
+from functools import cached_property
+
+from kelisim.devices.roofline import Roofline
+from kelisim.errors import ScenarioError
+from kelisim.mapping.grid import Grid, Party, Ranks, traffic_kind
+from kelisim.mapping.work import Call, Collective
+from kelisim.network.collectives import Algorithm, Communicator, Plan
+from kelisim.network.fabric import Fabric
+from kelisim.scenario.scenario import Scenario
+
+_HAVE_ALGORITHMS = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all")
+
+
+class Machine:
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario = scenario
+        self.stack = scenario.stack
+        self.roofline = Roofline(scenario.system.device, scenario.stack)
+        replicas = scenario.training.zero_replicas if scenario.training else 1
+        self.grid = Grid(scenario.parallel, replicas)
+        self._communicators: dict[tuple[Party, int], Communicator] = {}
+
+    @cached_property
+    def fabric(self) -> Fabric:
+        return Fabric(self.scenario.fabric_spec())
+
+    def kernel_s(self, call: Call) -> float:
+        return call.share * self.roofline.cost(call.kernel).time_s
+
+    def communicator(self, groups: Ranks) -> Communicator:
+        return Communicator(self.fabric, groups, self.stack.collectives)
+
+    def siblings(self, party: Party, pipeline_rank: int) -> Communicator:
+        """All the groups of one position in the pipeline, communicating at once."""
+        key = (party, -1 if isinstance(party, tuple) else pipeline_rank)
+        if key not in self._communicators:
+            self._communicators[key] = self.communicator(self.grid.groups(party, pipeline_rank))
+        return self._communicators[key]
+
+    def algorithm(self, collective: Collective) -> Algorithm:
+        if collective.op not in _HAVE_ALGORITHMS:
+            return "auto"
+        chosen = self.scenario.parallel.algorithms
+        algorithm: Algorithm = getattr(chosen, traffic_kind(collective.party), "auto")
+        return algorithm
+
+    def plan(self, collective: Collective, communicator: Communicator) -> Plan:
+        """The collective on the links, without the stack's `collective_overhead`."""
+        try:
+            return communicator.plan(
+                collective.op, collective.size_bytes, self.algorithm(collective)
+            )
+        except ScenarioError as error:
+            key = f"parallel.algorithms.{traffic_kind(collective.party)}"
+            raise ScenarioError(error.problem, key, self.scenario.origin.file) from None
+
+    def collective_s(self, collective: Collective, pipeline_rank: int) -> float:
+        """With its siblings, but no other traffic."""
+        plan = self.plan(collective, self.siblings(collective.party, pipeline_rank))
+        return plan.seconds + self.stack.collective_overhead
+
+    def barrier_s(self) -> float:
+        """For the stages of a pipeline to agree on one number, such as the gradients' norm."""
+        pipeline = self.communicator(self.grid.ranks[:, 0, 0, 0].reshape(1, -1))
+        return pipeline.plan("all_reduce", 4).seconds + self.stack.collective_overhead

@@ -1,0 +1,64 @@
+"""Which layers each stage of a pipeline holds."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from kelisim.scenario.parallel import Split
+
+
+def split_layers(split: Split, stages: int, seconds: Sequence[float]) -> list[range]:
+    """The layers of each stage. `seconds` are the embedding's, each layer's, and the head's."""
+    if split == "even":
+        sizes = even_sizes(len(seconds) - 2, stages)
+    else:
+        sizes = _balanced_sizes(seconds, stages) if split == "balanced" else list(split)
+    return [range(first, end) for first, end in pairwise(accumulate(sizes, initial=0))]
+
+
+def even_sizes(layers: int, stages: int) -> list[int]:
+    """What does not divide goes to the middle, since the ends hold the embedding and the head."""
+    sizes = [layers // stages] * stages
+    for stage in [*range(1, stages - 1), 0][: layers % stages]:
+        sizes[stage] += 1
+    return sizes
+
+
+def _balanced_sizes(seconds: Sequence[float], stages: int) -> list[int]:
+    """The cuts whose slowest stage is fastest; among those, the most even."""
+    items = len(seconds)
+    before = np.concatenate([[0.0], np.cumsum(seconds)])
+    slowest = _least_bottleneck(seconds, stages) * (1 + 1e-9)
+    longest = int((np.searchsorted(before, before + slowest, "right") - np.arange(items + 1)).max())
+    spread = np.concatenate([[0.0], np.full(items, np.inf)])
+    choices = []
+    for _ in range(stages):
+        options = np.full((longest, items + 1), np.inf)
+        for size in range(1, min(longest, items + 1)):
+            stage_s = before[size:] - before[:-size]
+            options[size, size:] = np.where(stage_s <= slowest, spread[:-size] + stage_s**2, np.inf)
+        choices.append(options.argmin(axis=0))
+        spread = options.min(axis=0)
+    sizes: list[int] = []
+    for choice in reversed(choices):
+        sizes.insert(0, int(choice[items - sum(sizes)]))
+    sizes[0] -= 1
+    sizes[-1] -= 1
+    return sizes
+
+
+def _least_bottleneck(seconds: Sequence[float], stages: int) -> float:
+    def stages_needed(limit_s: float) -> int:
+        needed, held_s = 1, 0.0
+        for item_s in seconds:
+            if held_s + item_s > limit_s:
+                needed, held_s = needed + 1, 0.0
+            held_s += item_s
+        return needed
+
+    low, high = max(seconds), sum(seconds)
+    for _ in range(50):
+        middle = (low + high) / 2
+        low, high = (low, middle) if stages_needed(middle) <= stages else (middle, high)
+    return high

@@ -1,0 +1,147 @@
+"""The units of a model in training: the embedding, each kind of layer, and the head."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from kelisim.devices.dtypes import SIZE_BYTES
+from kelisim.devices.kernels import Elementwise
+from kelisim.mapping import layers
+from kelisim.mapping.layers import Operator, Shard
+from kelisim.mapping.passes import Lowering, value_dtype
+from kelisim.mapping.work import Block, Call, Collective, OperatorPasses, Phase
+from kelisim.models import counts
+from kelisim.models.shape import LayerKind, Model
+from kelisim.scenario.parallel import Parallel
+from kelisim.scenario.training import Recompute, Training
+
+Role = Literal["embedding", "layer", "head"]
+
+_FP32_BYTES = 4
+# Kernels launched, against a layer's forward pass. Backward has two GEMMs for each forward one.
+_LAUNCHES: dict[Role, float] = {"embedding": 0.5, "layer": 1.0, "head": 1.0}
+_ATTENTION_LAUNCHES = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Unit:
+    """What one rank does and keeps for one microbatch."""
+
+    role: Role
+    forward: Block
+    backward: Block
+    input_grad: Block
+    weight_grad: Block
+    dense_parameters: int
+    expert_parameters: int
+    saved_bytes: float
+    """Kept from forward until backward."""
+    owed_bytes: float
+    """Kept from the input gradient until the weight gradient."""
+    forward_working_bytes: float
+    backward_working_bytes: float
+
+    @property
+    def parameters(self) -> int:
+        return self.dense_parameters + self.expert_parameters
+
+
+class Units:
+    """Builds a model's units under one plan."""
+
+    def __init__(self, model: Model, parallel: Parallel, training: Training) -> None:
+        self._model = model
+        self._training = training
+        self.shard = Shard(
+            model,
+            tokens=training.micro_batch * training.seq_len // parallel.cp,
+            value_bytes=SIZE_BYTES[value_dtype(training)],
+            tp=parallel.tp,
+            ep=parallel.ep,
+            expert_tp=parallel.expert_tp,
+            sequence_parallel=training.sequence_parallel,
+            fused=training.fused_layers,
+            dropout=training.dropout,
+            dispatch=True,
+            imbalance=training.moe_imbalance,
+        )
+        self._lowering = Lowering(self.shard, parallel, training)
+        self.table_parameters = self.shard.vocab * model.hidden
+        """Of the embedding table, or the head's matrix, on one rank."""
+
+    def layer(self, kind: LayerKind) -> Unit:
+        operators = layers.layer(self.shard, kind)
+        dense, experts = layers.parameters(operators)
+        dense += layers.vector_parameters(self._model, kind)
+        unit = self._unit("layer", self._lower(operators), self._training.recompute)
+        return replace(unit, dense_parameters=dense, expert_parameters=experts)
+
+    def embedding(self) -> Unit:
+        unit = self._unit("embedding", self._lower(layers.embedding(self.shard)))
+        positions = counts.position_parameters(self._model)
+        return replace(unit, dense_parameters=self.table_parameters + positions)
+
+    def head(self, *, beside_embedding: bool) -> Unit:
+        """A tied head has a copy of the table unless the embedding is on its own rank."""
+        # The vocabulary's GEMM is not one of those that are pipelined with their collectives.
+        plain = replace(
+            self._lowering, training=self._training.model_copy(update={"tp_overlap": False})
+        )
+        passes = [*map(plain.passes, layers.head(self.shard)), self._loss()]
+        shares = self._model.tied_embeddings and beside_embedding
+        dense = counts.norm_parameters(self._model) + (0 if shares else self.table_parameters)
+        return replace(self._unit("head", passes), dense_parameters=dense)
+
+    def _lower(self, operators: Iterable[Operator]) -> list[OperatorPasses]:
+        return [self._lowering.passes(operator) for operator in operators]
+
+    def _loss(self) -> OperatorPasses:
+        """Cross-entropy on each rank's share of the logits, which it keeps in fp32."""
+        shard = self.shard
+        narrow = shard.tokens * shard.vocab * shard.value_bytes
+        wide = shard.tokens * shard.vocab * _FP32_BYTES
+        # Widen, take the maximum, subtract and exponentiate, sum, divide; then scale and narrow.
+        forward = Call("loss", Elementwise(narrow + (7 if shard.fused else 9) * wide))
+        backward = Call("loss grad", Elementwise(narrow + 3 * wide))
+        sums = [
+            Phase(collective=Collective(name, "tp", "all_reduce", _FP32_BYTES * shard.tokens))
+            for name in ("logit maximum", "target logit", "sum of exponentials")
+            if shard.tp > 1
+        ]
+        return OperatorPasses([Phase((forward,)), *sums], [Phase((backward,))], [], wide, narrow)
+
+    def _unit(
+        self, role: Role, passes: Sequence[OperatorPasses], recompute: Recompute = "none"
+    ) -> Unit:
+        launches = _LAUNCHES[role]
+        forward = [phase for each in passes for phase in each.forward]
+        whole_bytes = sum(each.saved_bytes for each in passes)
+        owed_bytes = whole_bytes - sum(each.recomputed_bytes for each in passes)
+        again: Sequence[Phase] = ()
+        again_launches, saved_bytes = 0.0, whole_bytes
+        if recompute == "full":
+            input_bytes = self.shard.own_tokens * self._model.hidden * self.shard.value_bytes
+            again, again_launches, saved_bytes = forward, launches, input_bytes
+        elif recompute == "selective":
+            again = [phase for each in passes for phase in each.recomputed]
+            again_launches, saved_bytes = _ATTENTION_LAUNCHES, owed_bytes
+        redo = Block.of((phase._replace(activity="recompute") for phase in again), again_launches)
+        working_bytes = max(each.working_bytes for each in passes)
+
+        def backwards(part: str, launched: float) -> Block:
+            phases = (phase for each in reversed(passes) for phase in getattr(each, part))
+            return Block.of(phases, launched * launches)
+
+        return Unit(
+            role,
+            forward=Block.of(forward, launches),
+            backward=redo.then(backwards("backward", 2)),
+            input_grad=redo.then(backwards("input_grad", 1.5)),
+            weight_grad=backwards("weight_grad", 0.5),
+            dense_parameters=0,
+            expert_parameters=0,
+            saved_bytes=saved_bytes,
+            owed_bytes=owed_bytes if recompute != "none" else saved_bytes,
+            forward_working_bytes=working_bytes,
+            backward_working_bytes=working_bytes + whole_bytes - saved_bytes,
+        )

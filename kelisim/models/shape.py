@@ -1,0 +1,148 @@
+"""The shape of a decoder-only transformer."""
+
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from kelisim.catalog import Entry
+from kelisim.errors import ScenarioError
+from kelisim.schema import Flag, Section, derived, one_of, whole
+
+MOST_LAYERS = 4096
+
+_Mlp = Literal["gelu", "relu", "swiglu", "geglu"]
+_Norm = Literal["layernorm", "rmsnorm"]
+_Bias = Literal["none", "qkv", "all"]
+_Positions = Literal["learned", "rope", "alibi"]
+_Width = Annotated[int, whole(1, 2**24)]
+_Number = Annotated[int, whole(0, 2**24)]
+_GATED = ("swiglu", "geglu")
+
+
+def _by_family(llama: object, gpt: object) -> Any:
+    """A gated MLP stands for Llama's conventions, and a plain one for GPT's."""
+    return derived(lambda model: llama if model["mlp"] in _GATED else gpt)
+
+
+class Latent(Section):
+    """Multi-head latent attention, as in DeepSeek-V3."""
+
+    q_rank: _Number = Field(description="Width of the query latent; 0 for plain queries.")
+    kv_rank: _Width = Field(description="Width of the latent that stands for K and V.")
+    rope_dim: _Width = Field(description="The part of a query or key head that carries position.")
+    v_dim: _Width = Field(description="Width of a value head.")
+
+
+class LayerKind(NamedTuple):
+    """All that tells one layer of a model from another."""
+
+    moe: bool
+    window: int
+    """The most keys that a query sees; 0 for all before it."""
+
+
+class Model(Entry):
+    noun: ClassVar[str] = "model"
+    table: ClassVar[str] = "models"
+
+    layers: Annotated[int, whole(1, MOST_LAYERS)] = Field(description="Transformer layers.")
+    hidden: _Width = Field(description="Width of the residual stream.")
+    heads: _Width = Field(
+        default_factory=derived(lambda model: max(1, model["hidden"] // 128)),
+        description="Query heads. Default: hidden / 128.",
+    )
+    kv_heads: _Width = Field(
+        default_factory=derived(lambda model: model["heads"]),
+        description="Key and value heads. Default: heads.",
+    )
+    head_dim: _Width = Field(
+        default_factory=derived(lambda model: max(1, model["hidden"] // model["heads"])),
+        description="Width of a query or key head. Default: hidden / heads.",
+    )
+    ffn: _Width = Field(
+        default_factory=derived(lambda model: 4 * model["hidden"]),
+        description="Width of the MLP, or of one expert. Default: 4 x hidden.",
+    )
+    vocab: _Width = Field(50257, description="Tokens in the vocabulary.")
+    mlp: Annotated[_Mlp, one_of(_Mlp, "MLP")] = Field(
+        "gelu", description="The activation; swiglu and geglu are gated, with three matrices."
+    )
+    norm: Annotated[_Norm, one_of(_Norm, "norm")] = Field(
+        default_factory=_by_family("rmsnorm", "layernorm"),
+        description="Default: rmsnorm with a gated MLP, else layernorm.",
+    )
+    bias: Annotated[_Bias, one_of(_Bias, "bias")] = Field(
+        default_factory=_by_family("none", "all"),
+        description="Which linear layers have one. Default: none with a gated MLP, else all.",
+    )
+    positions: Annotated[_Positions, one_of(_Positions, "positions")] = Field(
+        default_factory=_by_family("rope", "learned"),
+        description="Default: rope with a gated MLP, else learned.",
+    )
+    tied_embeddings: Flag = Field(
+        default_factory=_by_family(False, True),
+        description="The head shares the embedding's weights. Default: only with a plain MLP.",
+    )
+    context: _Number = Field(
+        default_factory=derived(lambda model: 2048 if model["positions"] == "learned" else 0),
+        description="The longest sequence, and the rows of a learned position table; 0 for any.",
+    )
+    qk_norm: Flag = Field(False, description="Queries and keys are normalised, with a gain.")
+    attention_sinks: Flag = Field(False, description="Each head has one learned sink.")
+    window: _Number = Field(0, description="Keys that a query sees in a local layer; 0 for all.")
+    full_attention_every: _Number = Field(
+        0, description="With a window, every nth layer still sees everything; 0 for none."
+    )
+    latent: Latent | None = Field(None, description="Latent attention, in place of KV heads.")
+    experts: _Number = Field(0, description="Routed experts in a mixture-of-experts layer.")
+    top_k: _Number = Field(0, description="Routed experts that each token visits.")
+    shared_experts: _Number = Field(0, description="Experts that every token visits.")
+    dense_layers: _Number = Field(0, description="How many of the first layers have no experts.")
+    moe_every: _Width = Field(1, description="Only every nth layer has experts.")
+    dense_ffn: _Width = Field(
+        default_factory=derived(lambda model: model["ffn"]),
+        description="Width of the MLP in a layer without experts. Default: ffn.",
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.was_given("head_dim") and self.hidden % self.heads:
+            raise ScenarioError(
+                f"{self.heads} does not divide hidden ({self.hidden}). Change it, or give head_dim.",
+                "heads",
+            )
+        if self.heads % self.kv_heads:
+            raise ScenarioError(
+                f"{self.kv_heads} must divide heads ({self.heads}). Change one of them.", "kv_heads"
+            )
+        if self.experts and not 1 <= self.top_k <= self.experts:
+            raise ScenarioError(f"must be from 1 to experts ({self.experts}).", "top_k")
+        if self.latent and self.latent.rope_dim >= self.head_dim:
+            raise ScenarioError(f"must be below head_dim ({self.head_dim}).", "latent.rope_dim")
+        if self.full_attention_every and not self.window:
+            raise ScenarioError(
+                "needs a window. Give one, or set this to 0.", "full_attention_every"
+            )
+        dense = {"top_k": 0, "shared_experts": 0, "dense_layers": 0, "moe_every": 1}
+        for key, neutral in (dense | {"dense_ffn": self.ffn}).items():
+            if not self.experts and getattr(self, key) != neutral:
+                raise ScenarioError(f"needs experts. Give them, or set this to {neutral}.", key)
+        return self
+
+    @property
+    def gated(self) -> bool:
+        return self.mlp in _GATED
+
+    @property
+    def v_dim(self) -> int:
+        return self.latent.v_dim if self.latent else self.head_dim
+
+    def layer_kinds(self) -> list[LayerKind]:
+        every = self.full_attention_every
+        return [
+            LayerKind(
+                moe=self.experts > 0 and n > self.dense_layers and n % self.moe_every == 0,
+                window=0 if every and n % every == 0 else self.window,
+            )
+            for n in range(1, self.layers + 1)
+        ]

@@ -1,0 +1,106 @@
+"""What a run gives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any, NamedTuple
+
+from kelisim.analysis.figures import (
+    Cause,
+    CollectiveUse,
+    KernelUse,
+    LinkUse,
+    Memory,
+    PathStep,
+    StageUse,
+    Suggestion,
+    Term,
+    Totals,
+    TrafficTime,
+)
+from kelisim.analysis.tracks import Detail, TraceView
+from kelisim.scenario.scenario import Scenario
+
+FORMAT = 1
+
+Window = tuple[float, float]
+Progress = Callable[[int, int], None]
+"""Hears how many of how many things are done."""
+
+
+class Options(NamedTuple):
+    fold: bool = True
+    window: Window | None = None
+    """The stretch of time, in seconds, that a trace will show."""
+    progress: Progress | None = None
+
+
+def _of(job: str) -> Any:
+    """A field that only one kind of job has; the other's JSON leaves it out."""
+    return field(default=None, metadata={"job": job})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    format: int = FORMAT
+    scenario: Scenario
+    total_s: float
+    breakdown_s: dict[str, float]
+    overlap: float | None = None
+    tokens_per_s: float
+    mfu: float
+    memory: Memory
+    analytic: Totals | None = None
+    kernels: list[KernelUse] = field(default_factory=list)
+    collectives: list[CollectiveUse] = field(default_factory=list)
+    traffic: dict[str, TrafficTime] = field(default_factory=dict)
+    links: list[LinkUse] = field(default_factory=list)
+    bottleneck_link: str | None = None
+    stages: list[StageUse] = field(default_factory=list)
+    days: float | None = _of("training")
+    """For all of `training.tokens`, without failures."""
+    events: int = 0
+    warnings: list[str] = field(default_factory=list)
+    view: Callable[[Detail | None], TraceView] | None = field(
+        default=None, repr=False, compare=False, metadata={"job": "none"}
+    )
+    """Lays the timeline out as tracks; an estimate has none."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as plain values, as `--json` prints it."""
+        job = "training" if self.scenario.training else "inference"
+        shown = (each.name for each in fields(self) if each.metadata.get("job", job) == job)
+        return {name: plain(getattr(self, name)) for name in shown}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gaps:
+    total_s: float
+    causes: list[Cause]
+    """Largest gain first."""
+    critical_path: list[PathStep]
+    traffic: dict[str, TrafficTime]
+    suggestions: list[Suggestion]
+    warnings: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reconciliation:
+    analytic_s: float
+    timeline_s: float
+    terms: list[Term]
+    warnings: list[str]
+
+    @property
+    def difference(self) -> float:
+        return self.analytic_s / self.timeline_s - 1
+
+
+def plain(value: Any) -> Any:
+    """Any result or part of one, as the values that JSON has."""
+    if hasattr(value, "to_dict"):
+        return value.to_dict()
+    if is_dataclass(value):
+        return {each.name: plain(getattr(value, each.name)) for each in fields(value)}
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, list | tuple) else value

@@ -1,0 +1,140 @@
+"""From a file or a mapping, and overrides, to a `Scenario`. Nothing after this reads the disk."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from kelisim.documents import check_size, parse_yaml, read_document, read_text, split_cells
+from kelisim.errors import ScenarioError, echo
+from kelisim.scenario.scenario import Origin, Scenario
+from kelisim.schedules.custom import CustomSchedule, read_schedule
+from kelisim.schedules.pipeline import KINDS
+
+Source = str | os.PathLike[str] | Mapping[str, Any] | Scenario
+Overrides = Mapping[str, Any] | Iterable[str]
+
+_MOST_SCHEDULE_BYTES = 20_000_000
+_JOBS = ("training", "inference")
+
+
+def load(source: Source, overrides: Overrides = ()) -> Scenario:
+    """Read a scenario from a file or a mapping, or vary one that is loaded already.
+
+    `overrides` maps dotted keys to values, or lists `key=value` strings whose values are YAML.
+    A value of None restores the default.
+    """
+    origin = _origin_of(source)
+    given = origin.given
+    try:
+        changes = _changes(overrides)
+        for key, value in changes.items():
+            given = _with_value(given, key.split("."), value, key)
+        check_size(given)
+        given = _with_files_read(_without_nulls(given), origin.folder, changes)
+    except ScenarioError as error:
+        raise error.in_file(origin.file) from None
+    return Scenario.from_origin(Origin(given, origin.file, origin.folder))
+
+
+def _origin_of(source: Source) -> Origin:
+    if isinstance(source, Scenario):
+        return source.origin if source.origin.given else Origin(source.to_dict())
+    if isinstance(source, Mapping):
+        return Origin(dict(source))
+    path = Path(source)
+    document = read_document(path)
+    if not isinstance(document, dict):
+        raise ScenarioError(
+            "must be a mapping with `model`, `system`, and `training` or `inference`.",
+            file=str(path),
+        )
+    return Origin(document, str(path), path.parent)
+
+
+def _changes(overrides: Overrides | None) -> dict[str, Any]:
+    if isinstance(overrides, Mapping):
+        return dict(overrides)
+    changes = {}
+    for override in [overrides] if isinstance(overrides, str) else overrides or ():
+        key, equals, text = override.partition("=")
+        if not equals or not key.strip():
+            raise ScenarioError(f"{echo(override)} must be key=value, like parallel.tp=4.", "--set")
+        changes.pop(key.strip(), None)  # the last one given is applied last
+        try:
+            changes[key.strip()] = parse_yaml(text)
+        except ScenarioError as error:
+            raise ScenarioError(error.problem, key) from None
+    return changes
+
+
+def _with_value(node: Any, path: list[str], value: Any, key: str) -> Any:
+    """A copy of `node` with one value replaced; a name on the way becomes `{base: name}`."""
+    step, rest = path[0], path[1:]
+    if isinstance(node, list | tuple):
+        if not step.isdecimal() or int(step) >= len(node):
+            raise ScenarioError(f"{echo(step)} is not a position in a list of {len(node)}.", key)
+        child = _with_value(node[int(step)], rest, value, key) if rest else value
+        return [*node[: int(step)], child, *node[int(step) + 1 :]]
+    if not isinstance(node, Mapping):
+        raise ScenarioError(f"{echo(node)} has no keys under it. Set it as a whole.", key)
+    if not rest:
+        return {**node, step: _LEFT_OUT if value is None else value}
+    child = node.get(step)
+    if child is None or child is _LEFT_OUT:
+        child = {}
+    elif isinstance(child, str):
+        child = {"kind" if step == "topology" else "base": child}
+    return {**node, step: _with_value(child, rest, value, key)}
+
+
+_LEFT_OUT = object()
+
+
+def _without_nulls(node: Any) -> Any:
+    """A null is a key left out; but a bare `training:` is a job with every default."""
+    if isinstance(node, list | tuple):
+        return [_without_nulls(item) for item in node]
+    if not isinstance(node, Mapping):
+        return node
+    no_other_job = not any(isinstance(node.get(job), Mapping) for job in _JOBS)
+    return {
+        key: {} if value is None else _without_nulls(value)
+        for key, value in node.items()
+        if value is not _LEFT_OUT and (value is not None or (key in _JOBS and no_other_job))
+    }
+
+
+def _read_schedule(path: Path) -> CustomSchedule:
+    # A pair holds a semicolon, which must not be taken for the table's delimiter.
+    text = read_text(path, _MOST_SCHEDULE_BYTES)
+    text = re.sub(r"\((\w+);(\w+)\)", r"(\1&\2)", text)
+    rows = [[cell.replace("&", ";") for cell in row] for row in split_cells(text)]
+    return read_schedule(str(path.resolve()), rows)
+
+
+def _names_a_schedule_file(text: str) -> bool:
+    return text.strip().lower() not in KINDS and any(mark in text for mark in "./\\")
+
+
+_FILE_KEYS: dict[str, tuple[Callable[[str], bool], Callable[[Path], object]]] = {
+    "training.schedule": (_names_a_schedule_file, _read_schedule),
+}
+
+
+def _with_files_read(given: Any, folder: Path, changes: Mapping[str, Any]) -> Any:
+    for key, (names_a_file, read) in _FILE_KEYS.items():
+        value = given
+        for step in key.split("."):
+            value = value.get(step) if isinstance(value, Mapping) else None
+        if isinstance(value, os.PathLike) or (isinstance(value, str) and names_a_file(value)):
+            path = folder / value
+            # A path typed at the prompt may also be meant from the working folder.
+            if key in changes and not os.path.exists(path):  # noqa: PTH110
+                path = Path(value)
+            try:
+                given = _with_value(given, key.split("."), read(path), key)
+            except ScenarioError as error:
+                raise ScenarioError(str(error.in_file(str(path))), key) from None
+    return given

@@ -1,0 +1,152 @@
+"""How the model is cut over the devices."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PlainSerializer, PlainValidator, field_validator
+
+from kelisim.errors import ScenarioError, echo, unknown
+from kelisim.models.shape import MOST_LAYERS, Model
+from kelisim.network.collectives import Algorithm
+from kelisim.scenario.system import MOST_DEVICES, Devices, System
+from kelisim.schema import Section, derived, one_of, whole
+
+AXES = ("tp", "cp", "dp", "pp")
+
+Split = Literal["even", "balanced"] | tuple[int, ...]
+_Algorithm = Annotated[Algorithm, one_of(Algorithm, "algorithm")]
+
+
+def _read_split(given: Any) -> Any:
+    if isinstance(given, list | tuple):
+        return tuple(map(whole(0, MOST_LAYERS).func, given))  # type: ignore[arg-type]
+    word = str(given).strip().lower()
+    if word not in ("even", "balanced", "auto"):
+        raise ScenarioError(f"{unknown('split', given, ['even', 'balanced'])} Or give a list.")
+    return "balanced" if word == "auto" else word
+
+
+class Algorithms(Section):
+    """The algorithm of each kind of traffic's collectives; `auto` chooses as NCCL would."""
+
+    tp: _Algorithm = Field("auto", description="For tensor parallelism.")
+    dp: _Algorithm = Field("auto", description="For gradients and sharded parameters.")
+    cp: _Algorithm = Field("auto", description="For all-to-all context parallelism.")
+    ep: _Algorithm = Field("auto", description="For tokens on their way to and from experts.")
+
+
+class Parallel(Section):
+    tp: Devices = Field(1, description="Tensor parallelism.")
+    pp: Devices = Field(1, description="Pipeline parallelism.")
+    dp: Devices = Field(1, description="Data parallelism; in inference, the replicas.")
+    cp: Devices = Field(1, description="Context parallelism.")
+    ep: Devices = Field(
+        1,
+        description="Expert parallelism. It regroups a stage's ranks and adds none; "
+        "in inference, ep of the tp ranks hold different experts.",
+    )
+    expert_tp: Devices = Field(
+        default_factory=derived(lambda parallel: parallel["tp"]),
+        description="Ranks that one expert is cut over. Default: tp, or in inference tp / ep.",
+    )
+    layers_per_stage: Annotated[
+        Split,
+        PlainValidator(_read_split, json_schema_input_type=Split),
+        PlainSerializer(lambda s: s),
+    ] = Field(
+        "even",
+        description="A list with one number for each of the pp x virtual_stages chunks; `even`, "
+        "with fewer in the first and last; or `balanced`, which counts the embedding and the head.",
+    )
+    order: str = Field("tp-cp-dp-pp", description="The axes over the ranks, fastest first.")
+    algorithms: Algorithms = Field(default_factory=Algorithms, description="Of the collectives.")
+
+    @field_validator("order", mode="before")
+    @classmethod
+    def _read_order(cls, given: Any) -> str:
+        axes = list(map(str, given)) if isinstance(given, list) else str(given).split("-")
+        # Megatron's own spelling names ep, which here always takes the fastest ranks of a stage.
+        order = "-".join(axis.strip().lower() for axis in axes).replace("ep-dp", "dp")
+        if sorted(order.split("-")) != sorted(AXES):
+            raise ScenarioError(
+                f"{echo(given)} must name tp, cp, dp and pp once each: tp-cp-pp-dp."
+            )
+        return order
+
+    @property
+    def devices(self) -> int:
+        return self.tp * self.cp * self.dp * self.pp
+
+
+def fill_machine(parallel: Parallel, system: System) -> Parallel:
+    """Settle dp, so that the plan covers exactly the devices that were asked for."""
+    replica = parallel.tp * parallel.cp * parallel.pp
+    if system.was_given("devices") and not parallel.was_given("dp"):
+        if system.devices % replica:
+            raise ScenarioError(
+                f"{system.devices} is not a multiple of tp x cp x pp ({replica}). "
+                f"Use {nearest_multiples(system.devices, replica)}, or change the plan.",
+                "system.devices",
+            )
+        parallel = parallel.model_copy(update={"dp": system.devices // replica})
+    if system.was_given("devices") and parallel.devices != system.devices:
+        raise ScenarioError(
+            f"{system.devices} is not tp x cp x dp x pp ({parallel.devices}). "
+            "Leave out this key or parallel.dp.",
+            "system.devices",
+        )
+    if parallel.devices > MOST_DEVICES:
+        raise ScenarioError(
+            f"tp x cp x dp x pp is {parallel.devices:,}, past the limit of {MOST_DEVICES:,} devices.",
+            "parallel",
+        )
+    return parallel
+
+
+def check_cuts(parallel: Parallel, model: Model, chunks: int) -> None:
+    """Refuse a plan that cuts the model where it cannot be cut."""
+    tp = parallel.tp
+    must_divide("parallel.tp", tp, model.heads, "the model's heads")
+    if tp % model.kv_heads:
+        must_divide("parallel.tp", tp, model.kv_heads, "the model's kv_heads")
+    if model.experts:
+        must_divide("parallel.ep", parallel.ep, model.experts, "the model's experts")
+        must_divide("parallel.expert_tp", parallel.expert_tp, model.ffn, "the model's ffn")
+    elif parallel.ep > 1 or parallel.expert_tp != tp:
+        key = "ep" if parallel.ep > 1 else "expert_tp"
+        raise ScenarioError("the model has no experts. Leave this key out.", f"parallel.{key}")
+    if not all(kind.moe for kind in model.layer_kinds()):
+        must_divide("parallel.tp", tp, model.dense_ffn, "the model's ffn")
+    _check_split(parallel, model.layers, parallel.pp * chunks)
+
+
+def _check_split(parallel: Parallel, layers: int, stages: int) -> None:
+    split = parallel.layers_per_stage
+    if isinstance(split, tuple):
+        if len(split) != stages or sum(split) != layers or 0 in split[1:-1]:
+            raise ScenarioError(
+                f"{echo(list(split))} must have one number for each of the {stages} stages, add up "
+                f"to {layers} layers, and leave none empty but the first or last.",
+                "parallel.layers_per_stage",
+            )
+    elif stages > layers + 2:
+        raise ScenarioError(
+            f"{stages} stages are too many for {layers} layers, the embedding and the head. "
+            "Lower pp or virtual_stages.",
+            "parallel.pp",
+        )
+
+
+def must_divide(key: str, divisor: int, whole_number: int, what: str) -> None:
+    if whole_number % divisor:
+        divisors = [d for d in range(1, min(whole_number, 4096) + 1) if whole_number % d == 0]
+        nearest = sorted(sorted(divisors, key=lambda d: abs(d - divisor))[:2])
+        raise ScenarioError(
+            f"{divisor} does not divide {what} ({whole_number}). "
+            f"Use {' or '.join(map(str, nearest))}.",
+            key,
+        )
+
+
+def nearest_multiples(number: int, of: int) -> str:
+    below = number // of * of
+    return f"{below} or {below + of}" if below else str(of)

@@ -1,0 +1,128 @@
+"""A whole scenario, with every default filled in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, PrivateAttr, field_validator, model_validator
+
+from kelisim.devices.stack import Stack
+from kelisim.errors import ScenarioError
+from kelisim.models.shape import Model
+from kelisim.network.fabric import FabricSpec, check_fabric
+from kelisim.scenario import training_rules
+from kelisim.scenario.parallel import Parallel, fill_machine
+from kelisim.scenario.system import System
+from kelisim.scenario.training import Training
+from kelisim.schema import Section
+
+_DEFAULT_STACK = {"training": "megatron-core", "inference": "vllm-2025"}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What the user wrote, with the files that it names already read. Variants start from it."""
+
+    given: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    file: str = field(default="", compare=False)
+    folder: Path = field(default=Path(), compare=False)
+
+
+class Scenario(Section):
+    """A model, a machine, a plan and a job. Make one with `kelisim.load`."""
+
+    name: str = Field("", description="A label for results and traces.")
+    model: Model = Field(description="A catalogue name, or the model's shape.")
+    stack: Stack = Field(
+        description="The software. Default: megatron-core, or vllm-2025 for inference."
+    )
+    system: System = Field(description="The machine.")
+    parallel: Parallel = Field(default_factory=Parallel, description="The parallel plan.")
+    training: Training | None = Field(None, description="One training step.")
+
+    _origin: Origin = PrivateAttr(default_factory=Origin)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_stack(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        default = _DEFAULT_STACK["inference" if given.get("inference") is not None else "training"]
+        stack = given.get("stack", {})
+        return {**given, "stack": {"base": default, **stack} if isinstance(stack, dict) else stack}
+
+    @field_validator("name", mode="before")
+    @classmethod
+    def _a_number_is_a_name(cls, given: Any) -> Any:
+        return str(given) if isinstance(given, int | float) else given
+
+    @classmethod
+    def from_origin(cls, origin: Origin) -> Self:
+        try:
+            scenario = cls.read(origin.given)._completed()
+        except ScenarioError as error:
+            raise error.in_file(origin.file) from None
+        scenario._origin = origin
+        return scenario
+
+    @property
+    def origin(self) -> Origin:
+        return self._origin
+
+    @property
+    def title(self) -> str:
+        return (
+            self.name or f"{self.model.name} on {self.system.devices} x {self.system.device.name}"
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every setting, as plain values that load again to an equal scenario."""
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def fabric_spec(self) -> FabricSpec:
+        system = self.system
+        return FabricSpec(
+            devices=system.devices,
+            devices_per_node=system.devices_per_node,
+            scale_up=system.scale_up,
+            nic=system.nic,
+            topology=system.topology,
+            host_bandwidth=system.device.host_bandwidth,
+            pcie_switch=system.pcie_switch,
+            slow_links=system.slow_links,
+            lossless=self.stack.lossless,
+            efficiency=self.stack.network_efficiency,
+        )
+
+    def training_job(self) -> training_rules.TrainingJob:
+        if self.training is None:
+            raise ScenarioError("this needs a training scenario.", file=self._origin.file)
+        return training_rules.TrainingJob(
+            self.model, self.stack, self.system, self.parallel, self.training
+        )
+
+    def _completed(self) -> Self:
+        if self.training is None:
+            raise ScenarioError("there is no job. Add a `training` or an `inference` section.")
+        self._check_stack("training")
+        parallel = fill_machine(self.parallel, self.system)
+        system = self.system.model_copy(update={"devices": parallel.devices})
+        system.check_ranks()
+        scenario = self.model_copy(update={"parallel": parallel, "system": system})
+        training = training_rules.with_defaults(scenario.training_job())
+        scenario = scenario.model_copy(update={"training": training})
+        training_rules.check(scenario.training_job())
+        try:
+            check_fabric(scenario.fabric_spec())
+        except ScenarioError as error:
+            raise error.under("system") from None
+        return scenario
+
+    def _check_stack(self, workload: str) -> None:
+        if self.stack.workload not in (workload, "any"):
+            raise ScenarioError(
+                f"{self.stack.name} is for {self.stack.workload}. "
+                f"Use {_DEFAULT_STACK[workload]}, or another from `kelisim list stacks`.",
+                "stack",
+            )
