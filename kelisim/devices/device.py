@@ -24,7 +24,9 @@ from kelisim.schema import (
 _LEAST_SHARED_TO_MEMORY_BANDWIDTH = 4.0
 _LEAST_SRAM_TO_MEMORY_BANDWIDTH = 2.0
 
-_USUAL_RATES: dict[DType, float] = {"fp32": 0.5, "fp16": 1, "bf16": 1, "fp8": 2, "int8": 2}
+_H100_RATES: dict[DType, float] = {"fp32": 0.5, "fp16": 1, "bf16": 1, "fp8": 2, "int8": 2}
+_H100_MATRIX_EFFICIENCY: dict[DType, float] = {"bf16": 0.791, "fp8": 0.653}
+_H100_CACHE_EFFICIENCY: dict[DType, float] = {"bf16": 0.950, "fp8": 0.865}
 
 _NumberType = Annotated[DType, one_of(DType, "number type")]
 _Fitted = Annotated[float, between(0.05, 1)]
@@ -43,7 +45,7 @@ class Device(Entry):
     memory_bandwidth: BytesPerSecond = Field(description="Main memory's peak rate.")
     memory_capacity: Bytes = Field(description="Main memory, as the driver reports it.")
     matrix_rates: dict[_NumberType, Annotated[float, between(0, 64)]] = Field(
-        default_factory=lambda: dict(_USUAL_RATES),
+        default_factory=_H100_RATES.copy,
         description="Each number type's dense matrix rate, as a multiple of `peak_flops`; 0 or "
         "absent where there is none. That of fp32 is the tf32 rate where the device has one.",
     )
@@ -62,7 +64,7 @@ class Device(Entry):
         "read of its operands in shared memory.",
     )
     tile_step: _TileSide = Field(
-        16, description="The step in which the GEMM library's tiles can be trimmed to a matrix."
+        32, description="The step between the sides of the tiles that its GEMM library offers."
     )
     register_capacity: Bytes = Field(256 * 1024, description="Registers in one compute unit.")
     shared_capacity: Bytes = Field(228 * 1024, description="Shared memory in one compute unit.")
@@ -88,31 +90,31 @@ class Device(Entry):
     nic: str = Field("connectx-7", description="The usual network adapter's name.")
 
     matrix_efficiency: _FittedByType = Field(
-        default_factory=lambda: {"bf16": 0.797, "fp8": 0.650},
+        default_factory=_H100_MATRIX_EFFICIENCY.copy,
         description="Fitted on GEMMs: the share of its peak that a busy matrix unit holds, by "
         "number type. A type that is not listed takes the figure of the nearest in size.",
     )
     memory_efficiency: _Fitted = Field(
-        0.900, description="Fitted on GEMMs: the share of `memory_bandwidth` that a stream reaches."
+        0.897, description="Fitted on GEMMs: the share of `memory_bandwidth` that a stream reaches."
     )
     sram_efficiency: _Fitted = Field(
-        0.829, description="Fitted on GEMMs: the share of L2's bandwidth that tile loads reach."
+        0.892, description="Fitted on GEMMs: the share of L2's bandwidth that tile loads reach."
     )
     kernel_overhead: _Overhead = Field(
-        2.42e-6, description="Fitted on GEMMs: the time to start and drain one kernel in a graph."
+        2.43e-6, description="Fitted on GEMMs: the time to start and drain one kernel in a graph."
     )
     quantise_efficiency: _Fitted = Field(
-        0.796,
+        0.771,
         description="Fitted on fp8 GEMMs: the rate of the pass that quantises activations, as a "
         "share of a plain stream's.",
     )
     attention_efficiency: _Fitted = Field(
-        0.843,
+        0.837,
         description="Fitted on attention: the share of their peaks that the matrix units, and in "
         "turn the vector units for the softmax, hold on long prompts.",
     )
     cache_efficiency: _FittedByType = Field(
-        default_factory=lambda: {"bf16": 0.950, "fp8": 0.864},
+        default_factory=_H100_CACHE_EFFICIENCY.copy,
         description="Fitted on attention: the share of `memory_bandwidth` at which a paged KV "
         "cache is read, by its number type.",
     )

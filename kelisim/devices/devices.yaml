@@ -25,11 +25,11 @@ v100-32gb:
   scale_up: nvswitch-1
   nic: connectx-5
   matrix_efficiency: {fp16: 0.950}
-  memory_efficiency: 0.917
-  sram_efficiency: 0.622
-  kernel_overhead: 6.53 us
-  attention_efficiency: 0.757
-  cache_efficiency: {fp16: 0.776}
+  memory_efficiency: 0.931
+  sram_efficiency: 0.607
+  kernel_overhead: 6.45 us
+  attention_efficiency: 0.752
+  cache_efficiency: {fp16: 0.777}
   attention_overhead: 11.5 us
   fitted_on: DeepBench fp16 GEMMs
   inherits_from: a100-80gb  # for attention alone
@@ -57,12 +57,12 @@ a100-80gb:
   host_bandwidth: 32 GB/s
   scale_up: nvswitch-2
   nic: connectx-6
-  matrix_efficiency: {bf16: 0.823}
-  memory_efficiency: 0.799
-  sram_efficiency: 0.718
-  kernel_overhead: 4.53 us
-  attention_efficiency: 0.757
-  cache_efficiency: {bf16: 0.776}
+  matrix_efficiency: {bf16: 0.818}
+  memory_efficiency: 0.797
+  sram_efficiency: 0.799
+  kernel_overhead: 4.58 us
+  attention_efficiency: 0.752
+  cache_efficiency: {bf16: 0.777}
   attention_overhead: 11.5 us
   fitted_on: NVIDIA aiconfigurator's bf16 GEMMs and attention
   inherits_from: ""
@@ -100,13 +100,13 @@ h100-sxm:
   host_bandwidth: 64 GB/s
   scale_up: nvswitch-3
   nic: connectx-7
-  matrix_efficiency: {bf16: 0.797, fp8: 0.650}
-  memory_efficiency: 0.900
-  sram_efficiency: 0.829
-  kernel_overhead: 2.42 us
-  quantise_efficiency: 0.796
-  attention_efficiency: 0.843
-  cache_efficiency: {bf16: 0.950, fp8: 0.864}
+  matrix_efficiency: {bf16: 0.791, fp8: 0.653}
+  memory_efficiency: 0.897
+  sram_efficiency: 0.892
+  kernel_overhead: 2.43 us
+  quantise_efficiency: 0.771
+  attention_efficiency: 0.837
+  cache_efficiency: {bf16: 0.950, fp8: 0.865}
   attention_overhead: 11.9 us
   fitted_on: NVIDIA aiconfigurator's bf16 and fp8 GEMMs and attention
   inherits_from: ""
@@ -137,11 +137,11 @@ h200:
     - nvidia-smi (capacity)
   memory_bandwidth: 4800 GB/s
   memory_capacity: 143771 MiB
-  matrix_efficiency: {bf16: 0.752, fp8: 0.633}
-  memory_efficiency: 0.904
+  matrix_efficiency: {bf16: 0.757, fp8: 0.635}
+  memory_efficiency: 0.907
   sram_efficiency: 0.950
-  kernel_overhead: 2.53 us
-  quantise_efficiency: 0.875
+  kernel_overhead: 2.51 us
+  quantise_efficiency: 0.867
   attention_efficiency: 0.824
   cache_efficiency: {bf16: 0.937, fp8: 0.681}
   attention_overhead: 11.9 us
@@ -184,12 +184,12 @@ b200:
   host_bandwidth: 64 GB/s
   scale_up: nvswitch-4
   nic: connectx-7
-  matrix_efficiency: {bf16: 0.704, fp8: 0.557}
-  memory_efficiency: 0.890
-  sram_efficiency: 0.727
-  kernel_overhead: 2.58 us
-  quantise_efficiency: 0.817
-  attention_efficiency: 0.899
+  matrix_efficiency: {bf16: 0.700, fp8: 0.559}
+  memory_efficiency: 0.885
+  sram_efficiency: 0.750
+  kernel_overhead: 2.59 us
+  quantise_efficiency: 0.814
+  attention_efficiency: 0.897
   cache_efficiency: {bf16: 0.950, fp8: 0.950}
   attention_overhead: 9.3 us
   fitted_on: NVIDIA aiconfigurator's bf16 and fp8 GEMMs and attention
@@ -211,11 +211,11 @@ gb200:
   host_bandwidth: 225 GB/s
   devices_per_node: 72
   scale_up: nvl72
-  matrix_efficiency: {bf16: 0.683, fp8: 0.567}
-  memory_efficiency: 0.867
-  sram_efficiency: 0.759
+  matrix_efficiency: {bf16: 0.683, fp8: 0.569}
+  memory_efficiency: 0.865
+  sram_efficiency: 0.760
   kernel_overhead: 2.55 us
-  quantise_efficiency: 0.761
+  quantise_efficiency: 0.767
   attention_efficiency: 0.796
   cache_efficiency: {bf16: 0.950, fp8: 0.950}
   attention_overhead: 10.5 us
@@ -243,12 +243,12 @@ mi250:
   host_bandwidth: 32 GB/s
   scale_up: infinity-fabric-mi250
   nic: connectx-6
-  matrix_efficiency: {bf16: 0.823}
-  memory_efficiency: 0.799
-  sram_efficiency: 0.718
-  kernel_overhead: 4.53 us
-  attention_efficiency: 0.757
-  cache_efficiency: {bf16: 0.776}
+  matrix_efficiency: {bf16: 0.818}
+  memory_efficiency: 0.797
+  sram_efficiency: 0.799
+  kernel_overhead: 4.58 us
+  attention_efficiency: 0.752
+  cache_efficiency: {bf16: 0.777}
   attention_overhead: 11.5 us
   inherits_from: a100-80gb
 
@@ -297,11 +297,11 @@ gaudi2:
   host_bandwidth: 32 GB/s
   scale_up: gaudi2-mesh
   nic: connectx-6
-  matrix_efficiency: {bf16: 0.823}
-  memory_efficiency: 0.799
-  kernel_overhead: 4.53 us
+  matrix_efficiency: {bf16: 0.818}
+  memory_efficiency: 0.797
+  kernel_overhead: 4.58 us
   attention_efficiency: 0.58  # the A100's share of its matrix peak, softmax included
-  cache_efficiency: {bf16: 0.776}
+  cache_efficiency: {bf16: 0.777}
   attention_overhead: 11.5 us
   inherits_from: a100-80gb
 

@@ -19,6 +19,8 @@ _FLOPS_PER_REREAD_BYTE = 200
 _WIDENING_FLOPS = 2
 # Activations arrive in 16 bits, whatever the arithmetic.
 _ACTIVATION_BYTES = 2
+# Many tilings hide behind the same limit. This trace of their own work picks the leanest.
+_TIE_BREAK = 1e-3
 _SHAPES_REMEMBERED = 1024
 
 
@@ -34,7 +36,8 @@ class _OnChip:
     """Of those three, which overlap."""
     store_s: Array
     """A block stores its output after its last product, so nothing on the chip hides that."""
-    reduction_s: Array
+    after_s: Array
+    """What overlaps with nothing."""
 
 
 class GemmModel:
@@ -63,7 +66,7 @@ class GemmModel:
 
         chip = self._on_chip(padded(gemm))
         on_chip_s = np.maximum(chip.slowest_s, power_s) + chip.store_s
-        busy_s = smooth_max(on_chip_s, memory_s) + chip.reduction_s
+        busy_s = smooth_max(on_chip_s, memory_s) + chip.after_s
         best = int(busy_s.argmin())
         levels = {
             "compute": max(chip.compute_s.item(best), power_s),
@@ -87,8 +90,8 @@ class GemmModel:
         )
         slowest_s = np.maximum(np.maximum(compute_s, shared_s), sram_s)
         store_s = slots * tilings.output_values * (gemm.output_value_bytes / rates.sram_bytes_per_s)
-        reduction_s = self._reduction_s(gemm, tilings)
-        return _OnChip(tilings, compute_s, shared_s, sram_s, slowest_s, store_s, reduction_s)
+        after_s = self._reduction_s(gemm, tilings) + (compute_s + sram_s) * _TIE_BREAK
+        return _OnChip(tilings, compute_s, shared_s, sram_s, slowest_s, store_s, after_s)
 
     def _compute_s(self, gemm: Gemm, tilings: Tilings, slots: Array) -> Array:
         rates = self._rates

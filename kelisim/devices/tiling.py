@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,14 +18,15 @@ ACCUMULATOR_BYTES = 4
 STEP_BYTES = 128
 """A block advances along k by one cache line of each operand row."""
 
-# What GEMM libraries offer. A block has at least four warps, so one side is 64 or more.
-_SIDES = (16, 32, 64, 128, 192, 256)
+# What GEMM libraries offer: these sides with any split of k, and the device's steps between them
+# without. A block has at least four warps, so one side is 64 or more.
+_SIDES = (16, 32, 64, 128, 256)
 _SHORTEST_LONG_SIDE = 64
-_SPLITS = (1, 2, 4, 8, 16)
+_SPLITS = (2, 4, 8, 16)
 # Kernels that apply scales to quantised operands come in few shapes, and none splits k.
 _FEW_ROWS = 128
-_SCALED_TILES_FOR_FEW_ROWS = ((64, 32), (64, 64), (64, 128), (64, 256))
-_SCALED_TILES = ((128, 128), (128, 256))
+_SCALED_TILES_FOR_FEW_ROWS = ((64, 32, 1), (64, 64, 1), (64, 128, 1), (64, 256, 1))
+_SCALED_TILES = ((128, 128, 1), (128, 256, 1))
 # One matrix instruction takes this much of each operand row, so k is padded to it.
 _INSTRUCTION_BYTES = 32
 # The other half of the registers holds operands and addresses.
@@ -66,7 +68,7 @@ class CacheTile:
 
 
 def padded(gemm: Gemm) -> Gemm:
-    """The GEMM with whole instructions' worth of rows, which has the same tilings."""
+    """The GEMM with whole instructions' worth of rows, as the matrix units see it."""
     spare = -gemm.m % _SIDES[0]
     if not spare or gemm.m < _SIDES[0]:
         return gemm
@@ -79,11 +81,11 @@ class Tiler:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        sides = itertools.product(_SIDES, repeat=2)
-        tiles = [tile for tile in sides if max(tile) >= _SHORTEST_LONG_SIDE]
-        self._plain = self._menu(tiles, _SPLITS)
-        self._scaled = self._menu(list(_SCALED_TILES), (1,))
-        self._scaled_for_few_rows = self._menu(list(_SCALED_TILES_FOR_FEW_ROWS), (1,))
+        sides = sorted({*_SIDES, *range(device.tile_step, _SIDES[-1], device.tile_step)})
+        whole = itertools.product(sides, sides, [1])
+        self._plain = self._menu([*whole, *itertools.product(_SIDES, _SIDES, _SPLITS)])
+        self._scaled = self._menu(_SCALED_TILES)
+        self._scaled_for_few_rows = self._menu(_SCALED_TILES_FOR_FEW_ROWS)
         self._register_sides = sorted(device.register_tile)
         size = device.cluster_size
         self._clusters = [(down, size // down) for down in range(1, size + 1) if size % down == 0]
@@ -160,12 +162,7 @@ class Tiler:
             down = np.ceil(gemm.m / together / rows) * together
             return rows, columns, splits, down, np.ceil(gemm.n / columns)
         rows, columns, splits = self._plain
-        down, across = np.ceil(gemm.m / rows), np.ceil(gemm.n / columns)
-        # The same grid with tiles trimmed to the matrix: 257 rows are two of 144, not of 192.
-        step = float(self._device.tile_step)
-        rows = np.minimum(rows, np.ceil(gemm.m / step / down) * step)
-        columns = np.minimum(columns, np.ceil(gemm.n / step / across) * step)
-        return rows, columns, splits, down, across
+        return rows, columns, splits, np.ceil(gemm.m / rows), np.ceil(gemm.n / columns)
 
     def _register_tile(self, rows: Array, columns: Array) -> tuple[Array, Array]:
         """The operands can swap roles, so the long side lies along the block's long side."""
@@ -173,16 +170,15 @@ class Tiler:
         row_limit = np.where(rows <= columns, short, long)
         return np.minimum(rows, row_limit), np.minimum(columns, short + long - row_limit)
 
-    def _menu(
-        self, tiles: list[tuple[int, int]], splits: tuple[int, ...]
-    ) -> tuple[Array, Array, Array]:
+    def _menu(self, offered: Iterable[tuple[int, int, int]]) -> tuple[Array, Array, Array]:
+        """The rows, columns and splits of those that fit; failing all, of the smallest tile."""
         device = self._device
         fitting = [
-            (rows, columns)
-            for rows, columns in tiles
-            if rows * columns * ACCUMULATOR_BYTES <= device.register_capacity * _ACCUMULATOR_SHARE
+            (rows, columns, splits)
+            for rows, columns, splits in offered
+            if max(rows, columns) >= _SHORTEST_LONG_SIDE
+            and rows * columns * ACCUMULATOR_BYTES <= device.register_capacity * _ACCUMULATOR_SHARE
             and (rows + columns) * _STAGED_BYTES_PER_ROW <= device.shared_capacity
-        ] or [(_SIDES[0], _SIDES[0])]
-        candidates = [(*tile, split) for split in splits for tile in fitting]
-        rows, columns, ways = np.array(candidates, float).T.copy()
-        return rows, columns, ways
+        ]
+        rows, columns, splits = np.array(fitting or [(_SIDES[0], _SIDES[0], 1)], float).T.copy()
+        return rows, columns, splits
