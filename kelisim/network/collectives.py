@@ -12,7 +12,7 @@ from kelisim.network.algorithms import Algorithm, CollectiveOp, Route
 from kelisim.network.fabric import Fabric
 from kelisim.network.groups import Shape, by_shape
 from kelisim.network.links import Floats, Ints, Loads, Pattern
-from kelisim.network.traffic import Traffic
+from kelisim.network.repeats import Routed, routed
 from kelisim.network.tuning import Library, Option, Pace, tuner_for
 
 __all__ = ["Algorithm", "CollectiveOp", "Communicator", "Leg", "Library", "Pattern", "Plan"]
@@ -52,10 +52,11 @@ class _Course:
 
 
 @dataclass(frozen=True)
-class _Routed:
+class _Priced:
     pattern: Pattern
     seconds_per_byte: float
-    detour_s: float
+    added_s: float
+    """Latency from long routes and slow links, each time that data meets them."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class Communicator:
         self._shapes: dict[str, list[tuple[Shape, Ints]]] = {}
         self._sorts: dict[tuple[str, str], list[_Sort]] = {}
         self._courses: dict[tuple[Option, ...], _Course] = {}
-        self._routed: dict[tuple[tuple[int, Route, float], ...], _Routed] = {}
+        self._priced: dict[tuple[tuple[int, Route, float], ...], _Priced] = {}
 
     def plan(self, op: CollectiveOp, size_bytes: float, algorithm: Algorithm = "auto") -> Plan:
         course = self._course(op, size_bytes, algorithm)
@@ -193,33 +194,34 @@ class Communicator:
                 if number < len(option.paces)
             ]
             sent = slowest.paces[min(number, len(slowest.paces) - 1)].phase.sent
-            routed = self._route(paces, sent)
+            priced = self._price(paces, sent)
             latency_s = max(
-                pace.latency_s + pace.phase.crossings * routed.detour_s for _, pace in paces
+                pace.latency_s + pace.phase.crossings * priced.added_s for _, pace in paces
             )
             max_rate = min(pace.max_rate * sent / pace.phase.sent for _, pace in paces)
-            legs.append(Leg(latency_s, sent, routed.pattern, max_rate))
-            seconds_per_byte += sent * max(routed.seconds_per_byte, 1 / max_rate)
+            legs.append(Leg(latency_s, sent, priced.pattern, max_rate))
+            seconds_per_byte += sent * max(priced.seconds_per_byte, 1 / max_rate)
         latency_s = sum(leg.latency_s for leg in legs)
         return _Course(slowest.algorithm, tuple(legs), latency_s, seconds_per_byte)
 
-    def _route(self, paces: list[tuple[_Sort, Pace]], sent: float) -> _Routed:
+    def _price(self, paces: list[tuple[_Sort, Pace]], sent: float) -> _Priced:
         key = tuple(
             (id(sort.rows), pace.phase.route, pace.phase.sent / sent) for sort, pace in paces
         )
-        if key not in self._routed:
-            parts = [self._load(sort, pace.phase.route) for sort, pace in paces]
-            loads = parts[0]
-            if len(key) > 1 or key[0][2] != 1:
-                loads = Loads()
-                for part, (_, _, scale) in zip(parts, key, strict=True):
-                    loads.absorb(part, scale)
-            pattern, links = loads.pattern(), self.fabric.links
-            detour_s = loads.detour_s + links.added_latency_s(pattern)
-            self._routed[key] = _Routed(pattern, links.seconds_per_byte(pattern), detour_s)
-        return self._routed[key]
+        if key not in self._priced:
+            parts = [routed(self.fabric, p.phase.route, sort.shape, sort.rows) for sort, p in paces]
+            whole, links = _together(parts, [scale for _, _, scale in key]), self.fabric.links
+            added_s = whole.detour_s + links.added_latency_s(whole.pattern)
+            self._priced[key] = _Priced(
+                whole.pattern, links.seconds_per_byte(whole.pattern), added_s
+            )
+        return self._priced[key]
 
-    def _load(self, sort: _Sort, route: Route) -> Loads:
-        traffic = Traffic(self.fabric)
-        route(traffic, sort.shape, sort.rows)
-        return traffic.loads
+
+def _together(parts: list[Routed], scales: list[float]) -> Routed:
+    if scales == [1]:
+        return parts[0]
+    loads = Loads()
+    for part, scale in zip(parts, scales, strict=True):
+        loads.add(0, part.pattern.links, part.pattern.weights * scale)
+    return Routed(loads.pattern(), max(part.detour_s for part in parts))

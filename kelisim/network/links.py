@@ -91,6 +91,11 @@ class Links:
             return f"{cables[0][0]} to {cables[0][1]}, and the cables beside it"
         return f"{min(lower)} {'uplinks' if lower is sources else 'downlinks'}"
 
+    def per_bank(self, pattern: Pattern) -> Ints:
+        """How many of a pattern's links lie in each bank."""
+        edges = pattern.links.searchsorted(self._table[0])
+        return edges[1:] - edges[:-1]
+
     def capacity(self, links: Ints) -> Floats:
         """Achievable bytes a second of sorted links."""
         firsts, capacities = self._table
@@ -150,12 +155,6 @@ class Loads:
 
     def detour(self, seconds: float) -> None:
         self.detour_s = max(self.detour_s, seconds)
-
-    def absorb(self, other: "Loads", scale: float) -> None:
-        for first, parts in other._parts.items():
-            for index, weights in parts:
-                self.add(first, index, weights * scale)
-        self.detour(other.detour_s)
 
     def pattern(self) -> Pattern:
         if not self._parts:

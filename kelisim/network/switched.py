@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from math import ceil
+from math import ceil, lcm
 
 import numpy as np
 
@@ -27,6 +27,8 @@ class Tier:
     """The member of this level that each end lies below."""
     count: int
     detour_s: float
+    period: int
+    """The number of ends after which the way that they lie below members repeats."""
 
 
 def tier(
@@ -36,10 +38,11 @@ def tier(
     cables: Cables,
     above: Callable[[Ints], Ints] = lambda ends: ends,
     detour_s: float = 0.0,
+    period: int = 1,
 ) -> Tier:
     up = links.add(count, grade, cables)
     down = links.add(count, grade, lambda i: [(b, a) for a, b in cables(i)])
-    return Tier(up, down, above, count, detour_s)
+    return Tier(up, down, above, count, detour_s, period)
 
 
 @dataclass(frozen=True)
@@ -98,16 +101,58 @@ def single_switch(topology: Topology, site: Site, links: Links) -> Tree:
 
 @dataclass(frozen=True)
 class _Layout:
-    """How one copy of a fat tree is cut into leaves and pods."""
+    """How each copy of a fat tree is cut into leaves and pods, and cabled."""
 
+    site: Site
     rails: int
     leaf_ends: int
+    leaf_uplinks: int
     leaves: int
     pod_leaves: int
 
     @property
     def pods(self) -> int:
         return ceil(self.leaves / self.pod_leaves)
+
+    @property
+    def pod_spines(self) -> int:
+        if self.pods > 1:
+            return self.leaf_uplinks
+        # Without a core, all of a spine's ports face down: twice as many as a leaf's.
+        return min(self.leaf_uplinks, ceil(self.leaf_uplinks * self.leaves / (2 * self.leaf_ends)))
+
+    def leaf_of(self, ends: Ints) -> Ints:
+        if self.site.copies > 1:
+            return ends // self.site.size * self.leaves + ends % self.site.size // self.leaf_ends
+        if self.rails == 1:
+            return ends // self.leaf_ends
+        nodes = ends // self.rails
+        return ends + (nodes // self.leaf_ends - nodes) * self.rails
+
+    def pod_of(self, ends: Ints) -> Ints:
+        leaf = self.leaf_of(ends)
+        if self.site.copies > 1:
+            return leaf // self.leaves * self.pods + leaf % self.leaves // self.pod_leaves
+        return leaf // self.pod_leaves
+
+    def end_cables(self, end: int) -> list[tuple[str, str]]:
+        copy, leaf = divmod(int(self.leaf_of(np.array(end))), self.leaves)
+        return [(self.site.end_name(end), f"{self.site.prefix(copy)}leaf {leaf}")]
+
+    def leaf_cables(self, index: int) -> list[tuple[str, str]]:
+        at, leaf = self.site.prefix(index // self.leaves), index % self.leaves
+        first = leaf // self.pod_leaves * self.pod_spines
+        return [(f"{at}leaf {leaf}", f"{at}spine {first + s}") for s in range(self.pod_spines)]
+
+    def pod_cables(self, index: int) -> list[tuple[str, str]]:
+        """The i-th spines of all pods meet at cores of their own."""
+        at, first = self.site.prefix(index // self.pods), index % self.pods * self.pod_spines
+        cores = ceil(self.pods / 2)
+        return [
+            (f"{at}spine {first + s}", f"{at}core {s * cores + c}")
+            for s in range(self.pod_spines)
+            for c in range(cores)
+        ]
 
 
 def _lay_out(topology: Topology, site: Site) -> _Layout:
@@ -118,10 +163,11 @@ def _lay_out(topology: Topology, site: Site) -> _Layout:
         if rails == 1 and leaf_ends >= site.ends_per_node:
             leaf_ends -= leaf_ends % site.ends_per_node  # a node's NICs stay on one leaf
         leaves = ceil(site.size / (rails * leaf_ends)) * rails
+        uplinks = ceil(leaf_ends / topology.oversubscription)
         if leaves <= radix and topology.levels != 3:
-            return _Layout(rails, leaf_ends, leaves, leaves)
+            return _Layout(site, rails, leaf_ends, uplinks, leaves, leaves)
         if leaves <= radix * radix // 2 and topology.levels != 2:
-            return _Layout(rails, leaf_ends, leaves, radix // 2)
+            return _Layout(site, rails, leaf_ends, uplinks, leaves, radix // 2)
         if topology.radix:
             raise ScenarioError(
                 f"{topology.levels or 3} levels of switches with {radix} ports cannot join "
@@ -134,51 +180,18 @@ def _lay_out(topology: Topology, site: Site) -> _Layout:
 def fat_tree(topology: Topology, site: Site, links: Links) -> Tree:
     """Leaves hold consecutive ends; on rails, the same NIC of consecutive nodes."""
     layout = _lay_out(topology, site)
-    rails, leaves, pods = layout.rails, layout.leaves, layout.pods
-    uplinks = ceil(layout.leaf_ends / topology.oversubscription)
-    # A spine of a two-level tree has twice a leaf's downward ports, so few leaves need few spines.
-    spines = uplinks if pods > 1 else ceil(uplinks * leaves / (2 * layout.leaf_ends))
-    spines = min(spines, uplinks)
-    cores = ceil(pods / 2)
-
-    def leaf_of(ends: Ints) -> Ints:
-        if site.copies > 1:
-            return ends // site.size * leaves + ends % site.size // layout.leaf_ends
-        if rails == 1:
-            return ends // layout.leaf_ends
-        nodes = ends // rails
-        return ends + (nodes // layout.leaf_ends - nodes) * rails
-
-    def pod_of(ends: Ints) -> Ints:
-        leaf = leaf_of(ends)
-        if site.copies > 1:
-            return leaf // leaves * pods + leaf % leaves // layout.pod_leaves
-        return leaf // layout.pod_leaves
-
-    def end_cables(end: int) -> list[tuple[str, str]]:
-        copy, leaf = divmod(int(leaf_of(np.array(end))), leaves)
-        return [(site.end_name(end), f"{site.prefix(copy)}leaf {leaf}")]
-
-    def leaf_cables(index: int) -> list[tuple[str, str]]:
-        at, leaf = site.prefix(index // leaves), index % leaves
-        first = leaf // layout.pod_leaves * spines
-        return [(f"{at}leaf {leaf}", f"{at}spine {first + s}") for s in range(spines)]
-
-    def pod_cables(index: int) -> list[tuple[str, str]]:
-        at, first = site.prefix(index // pods), index % pods * spines
-        return [
-            (f"{at}spine {first + s}", f"{at}core {s * cores + c}")
-            for s in range(spines)
-            for c in range(cores)
-        ]
-
     leaf_grade, pod_grade = _uplink_grades(topology, site, layout)
     hop_s = leaf_grade.latency_s
-    tiers = [tier(links, site.size * site.copies, site.grade, end_cables)]
-    if leaves > 1:
-        tiers.append(tier(links, leaves * site.copies, leaf_grade, leaf_cables, leaf_of, 2 * hop_s))
-    if pods > 1:
-        tiers.append(tier(links, pods * site.copies, pod_grade, pod_cables, pod_of, 4 * hop_s))
+    tiers = [tier(links, site.size * site.copies, site.grade, layout.end_cables)]
+    if layout.leaves > 1:
+        count, period = layout.leaves * site.copies, layout.rails * layout.leaf_ends
+        cables, above = layout.leaf_cables, layout.leaf_of
+        tiers.append(tier(links, count, leaf_grade, cables, above, 2 * hop_s, period))
+    if layout.pods > 1:
+        count = layout.pods * site.copies
+        period = lcm(layout.rails, layout.pod_leaves) * layout.leaf_ends
+        cables, above = layout.pod_cables, layout.pod_of
+        tiers.append(tier(links, count, pod_grade, cables, above, 4 * hop_s, period))
     return Tree(tiers)
 
 

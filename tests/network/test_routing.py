@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from kelisim.network.benchmark import ideal_fabric
 from kelisim.network.collectives import Communicator
+from kelisim.network.fabric import Fabric
 from tests.network.machines import SIX_TOPOLOGIES, everyone, machine, on_every_link
 
 
@@ -174,6 +175,22 @@ def test_all_to_all_loads_the_links_that_its_pairs_cross(fabric, data):
         for a, b in permutations(group, 2):
             walker.send(a, b, 1.0, mixed=True)
     walker.agrees_with(on_every_link(fabric, leg.pattern) * leg.size_bytes)
+
+
+@settings(max_examples=60)
+@given(machines(), st.data())
+def test_a_route_does_not_depend_on_those_found_before_it(fabric, data):
+    per_node, devices = fabric.spec.devices_per_node, fabric.spec.devices
+    ranks = st.integers(0, min(devices, 3 * per_node) - 1)
+    group = np.array([data.draw(st.lists(ranks, min_size=2, max_size=4, unique=True))])
+    for moved in range(0, devices - group.max(), per_node):
+        after_others, first = (
+            Communicator(each, group + moved).plan("all_to_all", 1e6)
+            for each in (fabric, Fabric(fabric.spec))
+        )
+        assert after_others.seconds == pytest.approx(first.seconds, rel=1e-12)
+        loads = [on_every_link(fabric, plan.legs[0].pattern) for plan in (after_others, first)]
+        assert np.allclose(*loads)
 
 
 @pytest.mark.parametrize("kind", ["mesh", "torus"])
