@@ -210,11 +210,10 @@ class Communicator:
         )
         if key not in self._priced:
             parts = [routed(self.fabric, p.phase.route, sort.shape, sort.rows) for sort, p in paces]
-            whole, links = _together(parts, [scale for _, _, scale in key]), self.fabric.links
-            added_s = whole.detour_s + links.added_latency_s(whole.pattern)
-            self._priced[key] = _Priced(
-                whole.pattern, links.seconds_per_byte(whole.pattern), added_s
-            )
+            whole = _together(parts, [scale for _, _, scale in key])
+            pattern, links = whole.pattern, self.fabric.links
+            added_s = whole.detour_s + links.added_latency_s(pattern)
+            self._priced[key] = _Priced(pattern, links.seconds_per_byte(pattern), added_s)
         return self._priced[key]
 
 

@@ -6,11 +6,11 @@ connectx-6:
     - "Rate: stas00/ml-engineering 744d01e, network chapter"
     - "Fitted to two A100 nodes in argonne-lcf/alcf-nccl-tests 385be33"
   bandwidth: 200 Gb/s
-  latency: 8.89 us
-  peer_overhead: 5.43 us
-  post_overhead: 1.73 us
-  efficiency: 0.92
-  point_to_point_efficiency: 0.9
+  latency: 8.84 us
+  peer_overhead: 5.45 us
+  post_overhead: 1.75 us
+  efficiency: 0.923
+  point_to_point_efficiency: 0.897
 
 connectx-5:
   base: connectx-6
@@ -27,11 +27,11 @@ connectx-7:
     - "Fitted to two to ten H100 nodes in xxrjun/nccl-tests-cluster 455de4f and
       NVIDIA/nccl-tests issue 309"
   bandwidth: 400 Gb/s
-  latency: 6.23 us
-  peer_overhead: 4.63 us
-  post_overhead: 3.43 us
+  latency: 6.19 us
+  peer_overhead: 4.61 us
+  post_overhead: 3.65 us
   efficiency: 0.98
-  point_to_point_efficiency: 0.923
+  point_to_point_efficiency: 0.924
 
 connectx-8:
   base: connectx-7

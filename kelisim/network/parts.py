@@ -41,13 +41,13 @@ class Nic(Entry):
         5e-6, description="Time to serve each further peer in another node when sending to many."
     )
     post_overhead: _Latency = Field(
-        2.4e-6,
+        2.5e-6,
         description="Time for the host to post a transfer to the NIC. "
         "No step of a ring that spans nodes is quicker.",
     )
     efficiency: Efficiency = Field(0.95, description="Share of `bandwidth` that carries payload.")
     point_to_point_efficiency: Efficiency = Field(
-        0.92, description="The rate of sends and all-to-alls, as a share of a ring's."
+        0.91, description="The rate of sends and all-to-alls, as a share of a ring's."
     )
 
 
@@ -67,7 +67,7 @@ class ScaleUp(Entry):
         1, description="Devices that the board is wired for; a node with fewer leaves links idle."
     )
     reduces: Flag = Field(False, description="The switch can reduce (NVLink SHARP).")
-    # The defaults lie between the figures fitted for nvswitch-2 and nvswitch-3.
+    # The defaults are near the figures fitted for nvswitch-2 and nvswitch-3.
     launch_latency: _Latency = Field(
         7e-6, description="Time to start and end a collective's kernel, with the quickest protocol."
     )
@@ -76,7 +76,7 @@ class ScaleUp(Entry):
     )
     efficiency: Efficiency = Field(0.77, description="Share of `bandwidth` that carries payload.")
     low_latency_efficiency: Efficiency = Field(
-        0.93, description="Scales the share of that rate which the LL and LL128 protocols reach."
+        0.88, description="Scales the share of that rate which the LL and LL128 protocols reach."
     )
     switch_latency: _Latency = Field(70e-6, description="Time to start a reduction in the switch.")
     switch_efficiency: Efficiency = Field(

@@ -37,8 +37,10 @@ def routed(fabric: Fabric, route: Route, shape: Shape, rows: Ints) -> Routed:
 
 
 def _origin(fabric: Fabric, shape: Shape, first: int, last: int) -> tuple[int, int]:
-    """The tiers of the network that traffic among some nodes may climb, and a node at or before
-    the first of them from which those tiers look as they do from node 0."""
+    """How many tiers the traffic among nodes `first` to `last` may climb, and where it starts.
+
+    That is the nearest node, at or before `first`, from which those tiers look as from node 0.
+    """
     if shape.nodes == 1:
         return 0, first
     if fabric.direct:

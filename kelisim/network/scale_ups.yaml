@@ -7,12 +7,12 @@ nvswitch-2:
     - "Fitted to A100 timings in NVIDIA aiconfigurator-core 0.12.0, microsoft/vidur 7d47513 and
       argonne-lcf/alcf-nccl-tests 385be33"
   bandwidth: 300 GB/s
-  launch_latency: 8.87 us
-  latency: 0.944 us
+  launch_latency: 8.86 us
+  latency: 0.95 us
   efficiency: 0.74
-  low_latency_efficiency: 0.896
+  low_latency_efficiency: 0.876
   custom_latency: 5.43 us
-  custom_efficiency: 0.894
+  custom_efficiency: 0.893
 
 nvswitch-1:
   base: nvswitch-2
@@ -30,14 +30,14 @@ nvswitch-3:
       xxrjun/nccl-tests-cluster 455de4f and NVIDIA/nccl-tests issue 309"
   bandwidth: 450 GB/s
   reduces: true
-  launch_latency: 5.13 us
-  latency: 0.837 us
-  efficiency: 0.808
-  low_latency_efficiency: 0.905
+  launch_latency: 5.12 us
+  latency: 0.842 us
+  efficiency: 0.809
+  low_latency_efficiency: 0.891
   switch_latency: 73.2 us
-  switch_efficiency: 0.82
+  switch_efficiency: 0.819
   custom_latency: 4.54 us
-  custom_efficiency: 0.769
+  custom_efficiency: 0.767
 
 nvswitch-4:
   description: NVLink 5 through NVSwitch, as in a DGX B200.
@@ -47,14 +47,14 @@ nvswitch-4:
       switch_efficiency, which is held near that of nvswitch-3."
   bandwidth: 900 GB/s
   reduces: true
-  launch_latency: 8.32 us
-  latency: 1.25 us
-  efficiency: 0.742
-  low_latency_efficiency: 0.836
-  switch_latency: 97.8 us
+  launch_latency: 8.3 us
+  latency: 1.26 us
+  efficiency: 0.741
+  low_latency_efficiency: 0.821
+  switch_latency: 98 us
   switch_efficiency: 0.795
-  custom_latency: 7.05 us
-  custom_efficiency: 0.408
+  custom_latency: 7.06 us
+  custom_efficiency: 0.422
 
 nvl72:
   description: NVLink 5 through the switch trays of a GB200 NVL72 rack.
@@ -63,14 +63,14 @@ nvl72:
     - "Fitted to timings of two and four GB200s in NVIDIA aiconfigurator-core 0.12.0"
   bandwidth: 900 GB/s
   reduces: true
-  launch_latency: 8.37 us
+  launch_latency: 8.34 us
   latency: 1.25 us
   efficiency: 0.746
-  low_latency_efficiency: 0.821
-  switch_latency: 45 us
+  low_latency_efficiency: 0.797
+  switch_latency: 44.9 us
   switch_efficiency: 0.806
   custom_latency: 5.17 us
-  custom_efficiency: 0.403
+  custom_efficiency: 0.402
 
 nvlink-mesh-a100:
   base: nvswitch-2
@@ -100,10 +100,10 @@ infinity-fabric-mi300x:
   topology: full
   wired_for: 8
   bandwidth: 448 GB/s
-  launch_latency: 3.19 us
-  latency: 0.773 us
+  launch_latency: 7.01 us
+  latency: 0.493 us
   efficiency: 0.724
-  low_latency_efficiency: 0.823
+  low_latency_efficiency: 0.789
 
 infinity-fabric-mi250:
   base: infinity-fabric-mi300x
@@ -150,6 +150,6 @@ pcie:
     - "Not fitted: the latencies of nvswitch-2, with a step longer by the ratio of PCIe to NVLink
       in NVIDIA/nccl 5067397c, src/graph/tuning.cc"
   over_pcie: true
-  launch_latency: 8.87 us
+  launch_latency: 8.86 us
   latency: 1.6 us
   custom_latency: 5.43 us

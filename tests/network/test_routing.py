@@ -177,20 +177,26 @@ def test_all_to_all_loads_the_links_that_its_pairs_cross(fabric, data):
     walker.agrees_with(on_every_link(fabric, leg.pattern) * leg.size_bytes)
 
 
-@settings(max_examples=60)
-@given(machines(), st.data())
-def test_a_route_does_not_depend_on_those_found_before_it(fabric, data):
-    per_node, devices = fabric.spec.devices_per_node, fabric.spec.devices
-    ranks = st.integers(0, min(devices, 3 * per_node) - 1)
-    group = np.array([data.draw(st.lists(ranks, min_size=2, max_size=4, unique=True))])
-    for moved in range(0, devices - group.max(), per_node):
+@pytest.mark.parametrize("topology", ["fat-tree", "rail"])
+@pytest.mark.parametrize("nics", [1, 2, 3, 5])
+@pytest.mark.parametrize("group", [[0, 1], [0, 3], [1, 4, 10]])
+def test_a_route_does_not_depend_on_those_found_before_it(topology, nics, group):
+    fabric = machine(
+        48,
+        2,
+        scale_up="infinity-fabric-mi250",
+        nic={"bandwidth": 1e9, "per_node": nics},
+        topology={"kind": topology, "radix": 8, "levels": 3},
+        pcie_switch="pcie-gen5",
+    )
+    for moved in range(0, 48 - max(group), 2):
         after_others, first = (
-            Communicator(each, group + moved).plan("all_to_all", 1e6)
+            Communicator(each, np.array([group]) + moved).plan("all_to_all", 1e6)
             for each in (fabric, Fabric(fabric.spec))
         )
-        assert after_others.seconds == pytest.approx(first.seconds, rel=1e-12)
+        assert after_others.seconds == first.seconds
         loads = [on_every_link(fabric, plan.legs[0].pattern) for plan in (after_others, first)]
-        assert np.allclose(*loads)
+        assert np.array_equal(*loads)
 
 
 @pytest.mark.parametrize("kind", ["mesh", "torus"])
