@@ -37,6 +37,21 @@ class Memory:
     slow_peak_bytes: float = 0.0
     """The most that any one device keeps in slow memory."""
 
+    @classmethod
+    def of(
+        cls,
+        rank: int,
+        by_kind_bytes: dict[str, float],
+        capacity_bytes: float,
+        slow_bytes: float = 0.0,
+        slow_capacity_bytes: float | None = None,
+    ) -> "Memory":
+        kinds = ("weights", "gradients", "optimizer", "activations", "kv_cache", "other")
+        peak_bytes = sum(by_kind_bytes.values())
+        fits = peak_bytes <= capacity_bytes and slow_bytes <= (slow_capacity_bytes or slow_bytes)
+        by_kind_bytes = dict.fromkeys(kinds, 0.0) | by_kind_bytes
+        return cls(rank, peak_bytes, capacity_bytes, fits, by_kind_bytes, slow_bytes)
+
 
 @dataclass(frozen=True)
 class KernelUse:
@@ -112,9 +127,10 @@ class Totals:
 @dataclass(frozen=True)
 class Percentiles:
     mean: float
-    p50: float
-    p90: float
-    p99: float
+    p50: float | None = None
+    p90: float | None = None
+    p99: float | None = None
+    """A closed form gives only the mean."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The rank grid: a reshaped range, of which each communication group is a slice."""
 
+import math
 from typing import Literal
 
 import numpy as np
@@ -36,13 +37,16 @@ def traffic_kind(party: Party) -> TrafficKind:
 
 class Grid:
     def __init__(self, parallel: Parallel, zero_replicas: int = 1) -> None:
-        slowest_first = parallel.order.split("-")[::-1]
+        self.fastest_first = parallel.order.split("-")
+        slowest_first = self.fastest_first[::-1]
         ranks = np.arange(parallel.devices).reshape([getattr(parallel, a) for a in slowest_first])
         self.ranks: Ranks = ranks.transpose(
             [slowest_first.index(a) for a in ("pp", "dp", "cp", "tp")]
         )
         """Indexed by pipeline rank, then dp, cp and tp."""
         tp, cp, ep, expert_tp = parallel.tp, parallel.cp, parallel.ep, parallel.expert_tp
+        self.lockstep = math.lcm(tp * cp, ep * expert_tp)
+        """How many of a stage's ranks wait for each other inside every layer."""
         dense_shards = cp * parallel.dp // zero_replicas
         expert_shards = max(1, tp * dense_shards // (ep * expert_tp))
         # A group takes `size` of a stage's ranks, `stride` apart. Experts cut them a second way.

@@ -99,6 +99,9 @@ class Layout:
     def parts_of_rank(self, rank: int) -> list[Part]:
         return [part for stage in self.stages_of_rank[rank] for part in self.stages[stage]]
 
+    def layers_of_rank(self, rank: int) -> int:
+        return sum(len(self.layers[stage]) for stage in self.stages_of_rank[rank])
+
     def parameters(self, parts: Iterable[Part], *, sharded: bool = False) -> float:
         """Of some parts on one rank; `sharded` gives its share among the data-parallel ranks."""
         units = [part.unit for part in parts]

@@ -8,7 +8,9 @@ from typing import Any
 
 from kelisim.documents import check_size, parse_yaml, read_document, read_text, split_cells
 from kelisim.errors import ScenarioError, echo
+from kelisim.network.fabric import check_fabric
 from kelisim.scenario.scenario import Origin, Scenario
+from kelisim.scenario.system import System
 from kelisim.schedules.custom import CustomSchedule, read_schedule
 from kelisim.schedules.pipeline import KINDS
 
@@ -36,6 +38,24 @@ def load(source: Source, overrides: Overrides = ()) -> Scenario:
     except ScenarioError as error:
         raise error.in_file(origin.file) from None
     return Scenario.from_origin(Origin(given, origin.file, origin.folder))
+
+
+def load_system(overrides: Overrides) -> System:
+    """A machine with no job on it, from overrides of the keys under `system`."""
+    given: dict[str, Any] = {}
+    for key, value in _changes(overrides).items():
+        if not key.startswith("system."):
+            raise ScenarioError("only keys under `system` apply here.", key)
+        given = _with_value(given, key.split(".")[1:], value, key)
+    try:
+        system = System.read(_without_nulls(given))
+        check_fabric(system.fabric_spec())
+    except ScenarioError as error:
+        raise error.under("system") from None
+    for key in ("stragglers", "host_pauses", "jitter", "seed", "slow_memory"):
+        if system.was_given(key):
+            raise ScenarioError("this acts on a job, and there is none here.", f"system.{key}")
+    return system
 
 
 def _origin_of(source: Source) -> Origin:
@@ -106,20 +126,23 @@ def _without_nulls(node: Any) -> Any:
     }
 
 
-def _read_schedule(path: Path) -> CustomSchedule:
+def read_schedule_file(path: Path) -> CustomSchedule:
     # A pair holds a semicolon, which must not be taken for the table's delimiter.
     text = read_text(path, _MOST_SCHEDULE_BYTES)
     text = re.sub(r"\((\w+);(\w+)\)", r"(\1&\2)", text)
-    rows = [[cell.replace("&", ";") for cell in row] for row in split_cells(text)]
-    return read_schedule(str(path.resolve()), rows)
+    try:
+        rows = [[cell.replace("&", ";") for cell in row] for row in split_cells(text)]
+        return read_schedule(str(path.resolve()), rows)
+    except ScenarioError as error:
+        raise error.in_file(str(path)) from None
 
 
-def _names_a_schedule_file(text: str) -> bool:
+def names_a_schedule_file(text: str) -> bool:
     return text.strip().lower() not in KINDS and any(mark in text for mark in "./\\")
 
 
 _FILE_KEYS: dict[str, tuple[Callable[[str], bool], Callable[[Path], object]]] = {
-    "training.schedule": (_names_a_schedule_file, _read_schedule),
+    "training.schedule": (names_a_schedule_file, read_schedule_file),
 }
 
 

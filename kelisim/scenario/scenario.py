@@ -11,7 +11,8 @@ from kelisim.devices.stack import Stack
 from kelisim.errors import ScenarioError
 from kelisim.models.shape import Model
 from kelisim.network.fabric import FabricSpec, check_fabric
-from kelisim.scenario import training_rules
+from kelisim.scenario import inference_rules, training_rules
+from kelisim.scenario.inference import Inference
 from kelisim.scenario.parallel import Parallel, fill_machine
 from kelisim.scenario.system import System
 from kelisim.scenario.training import Training
@@ -40,6 +41,7 @@ class Scenario(Section):
     system: System = Field(description="The machine.")
     parallel: Parallel = Field(default_factory=Parallel, description="The parallel plan.")
     training: Training | None = Field(None, description="One training step.")
+    inference: Inference | None = Field(None, description="Requests, and how they are served.")
 
     _origin: Origin = PrivateAttr(default_factory=Origin)
 
@@ -81,19 +83,7 @@ class Scenario(Section):
         return self.model_dump(mode="json", exclude_none=True)
 
     def fabric_spec(self) -> FabricSpec:
-        system = self.system
-        return FabricSpec(
-            devices=system.devices,
-            devices_per_node=system.devices_per_node,
-            scale_up=system.scale_up,
-            nic=system.nic,
-            topology=system.topology,
-            host_bandwidth=system.device.host_bandwidth,
-            pcie_switch=system.pcie_switch,
-            slow_links=system.slow_links,
-            lossless=self.stack.lossless,
-            efficiency=self.stack.network_efficiency,
-        )
+        return self.system.fabric_spec(self.stack.lossless, self.stack.network_efficiency)
 
     def training_job(self) -> training_rules.TrainingJob:
         if self.training is None:
@@ -102,17 +92,33 @@ class Scenario(Section):
             self.model, self.stack, self.system, self.parallel, self.training
         )
 
+    def inference_job(self) -> inference_rules.InferenceJob:
+        if self.inference is None:
+            raise ScenarioError("this needs an inference scenario.", file=self._origin.file)
+        return inference_rules.InferenceJob(
+            self.model, self.stack, self.system, self.parallel, self.inference
+        )
+
     def _completed(self) -> Self:
-        if self.training is None:
+        if self.training is None and self.inference is None:
             raise ScenarioError("there is no job. Add a `training` or an `inference` section.")
-        self._check_stack("training")
+        if self.training and self.inference:
+            raise ScenarioError("there are two jobs. Keep `training` or `inference`, not both.")
+        self._check_stack("training" if self.training else "inference")
         parallel = fill_machine(self.parallel, self.system)
+        if self.inference:
+            parallel = inference_rules.with_experts_placed(parallel, self.model)
         system = self.system.model_copy(update={"devices": parallel.devices})
         system.check_ranks()
         scenario = self.model_copy(update={"parallel": parallel, "system": system})
-        training = training_rules.with_defaults(scenario.training_job())
-        scenario = scenario.model_copy(update={"training": training})
-        training_rules.check(scenario.training_job())
+        if self.inference:
+            inference = inference_rules.with_defaults(scenario.inference_job())
+            scenario = scenario.model_copy(update={"inference": inference})
+            inference_rules.check(scenario.inference_job())
+        else:
+            training = training_rules.with_defaults(scenario.training_job())
+            scenario = scenario.model_copy(update={"training": training})
+            training_rules.check(scenario.training_job())
         try:
             check_fabric(scenario.fabric_spec())
         except ScenarioError as error:
@@ -126,3 +132,5 @@ class Scenario(Section):
                 f"Use {_DEFAULT_STACK[workload]}, or another from `kelisim list stacks`.",
                 "stack",
             )
+        if workload == "training" and self.stack.sequence_overhead:
+            raise ScenarioError("is for inference only. Remove it.", "stack.sequence_overhead")

@@ -6,6 +6,7 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from kelisim.devices.device import Device
 from kelisim.errors import ScenarioError
+from kelisim.network.fabric import FabricSpec
 from kelisim.network.parts import Nic, PcieSwitch, ScaleUp, SlowLink, Topology
 from kelisim.schema import (
     Bytes,
@@ -92,6 +93,20 @@ class System(Section):
         if device and isinstance(given, dict) and "topology" not in given and info.field_name:
             return {"base": getattr(device, info.field_name)} | given
         return given
+
+    def fabric_spec(self, lossless: bool = False, efficiency: float = 1.0) -> FabricSpec:
+        return FabricSpec(
+            devices=self.devices,
+            devices_per_node=self.devices_per_node,
+            scale_up=self.scale_up,
+            nic=self.nic,
+            topology=self.topology,
+            host_bandwidth=self.device.host_bandwidth,
+            pcie_switch=self.pcie_switch,
+            slow_links=self.slow_links,
+            lossless=lossless,
+            efficiency=efficiency,
+        )
 
     def check_ranks(self) -> None:
         named: dict[str, list[int | None]] = {

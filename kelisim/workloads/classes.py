@@ -1,11 +1,10 @@
 """Folding ranks: which of them can be simulated as one."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from kelisim.mapping.grid import Ranks
+from kelisim.mapping.grid import Party, Ranks
 from kelisim.mapping.machine import Machine
 from kelisim.workloads.timeline import RankClass
 
@@ -36,10 +35,34 @@ def rank_classes(machine: Machine, *, fold: bool) -> list[RankClass]:
     return classes
 
 
-def lockstep_ranks(machine: Machine) -> int:
-    """How many of a stage's ranks wait for each other inside every layer."""
-    parallel = machine.scenario.parallel
-    return math.lcm(parallel.tp * parallel.cp, parallel.ep * parallel.expert_tp)
+def folding_caveats(machine: Machine) -> Iterator[str]:
+    """Where one representative cannot stand exactly for its ranks."""
+    system, grid = machine.scenario.system, machine.grid
+    check = "Run with --no-fold to check."
+    if system.jitter and system.devices > len(grid.ranks):
+        yield f"jitter is folded by drawing the slowest of each stage's ranks: an estimate. {check}"
+    if (system.stragglers or system.slow_links) and system.devices > len(grid.ranks):
+        yield f"ranks beside a slow device or link are folded at its pace: an estimate. {check}"
+    if _cut_unevenly(machine):
+        yield f"nodes cut the groups unevenly, so the slowest sets each stage's pace. {check}"
+
+
+def _cut_unevenly(machine: Machine) -> bool:
+    """Whether the ranks of some stage differ in which of their partners share their node."""
+    grid, per_node = machine.grid, machine.scenario.system.devices_per_node
+    sizes = np.cumprod([getattr(machine.scenario.parallel, axis) for axis in grid.fastest_first])
+    nested = all(size % per_node == 0 or per_node % size == 0 for size in sizes[:-1].tolist())
+    if nested or sizes[-1] <= per_node:
+        return False
+    for rank in range(min(len(grid.ranks), per_node)):
+        neighbours = [(rank, rank + 1)] if rank + 1 < len(grid.ranks) else []
+        parties: list[Party] = ["tp", "cp", "ep", "dp", *neighbours]
+        for party in parties:
+            nodes = grid.groups(party, rank) // per_node
+            breaks = np.diff(nodes, axis=1) != 0
+            if (breaks != breaks[0]).any():
+                return True
+    return False
 
 
 def _replica_sets(machine: Machine) -> list[tuple[Ranks, str]]:
@@ -48,7 +71,7 @@ def _replica_sets(machine: Machine) -> list[tuple[Ranks, str]]:
     imperfect += [pause.rank for pause in system.host_pauses if pause.rank is not None]
     imperfect += machine.fabric.slowed_ranks().tolist()
     # Experts tie several replicas together, and those are split off as one.
-    tied = lockstep_ranks(machine) // (parallel.tp * parallel.cp)
+    tied = machine.grid.lockstep // (parallel.tp * parallel.cp)
     sets = np.arange(parallel.dp).reshape(-1, tied)
     if not imperfect or len(sets) == 1:
         return [(sets.ravel(), "")]

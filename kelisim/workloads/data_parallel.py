@@ -49,16 +49,13 @@ def _runs(script: Script, stage: int, by_stage: dict[int, list[int]]) -> Iterato
     """A chunk's unbroken runs of backward passes.
 
     Another chunk's backward breaks a run. With one chunk that would never happen, and the whole
-    gradient would stay all step, so there a forward breaks it too.
+    gradient would stay all step, so there each pass is a run, as in DeepSpeed and FSDP.
     """
-    if len(by_stage) == 1:
-        forwards = script.scenes_by_stage(Pass.FORWARD)[stage]
-        breaks = set(forwards)
-    else:
-        breaks = {scene for other in by_stage if other != stage for scene in by_stage[other]}
+    breaks = {scene for other in by_stage if other != stage for scene in by_stage[other]}
+    always = regathers(script) or not breaks
     run: list[int] = []
     for scene in by_stage[stage]:
-        if run and (regathers(script) or not breaks.isdisjoint(range(run[-1] + 1, scene))):
+        if run and (always or not breaks.isdisjoint(range(run[-1] + 1, scene))):
             yield run
             run = []
         run.append(scene)

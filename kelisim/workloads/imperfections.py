@@ -12,7 +12,6 @@ from kelisim.engine.playback import Stream, Wait
 from kelisim.engine.spans import Span
 from kelisim.mapping.machine import Machine
 from kelisim.schedules.actions import Pass
-from kelisim.workloads.classes import lockstep_ranks
 from kelisim.workloads.script import Script
 from kelisim.workloads.timeline import Kernels, Pause, RankClass, Replay
 
@@ -52,7 +51,7 @@ class Jitter:
         system = machine.scenario.system
         if not system.jitter:
             return None
-        lockstep = min(lockstep_ranks(machine), len(ranks.ranks))
+        lockstep = min(machine.grid.lockstep, len(ranks.ranks))
         return cls(
             system.jitter, [system.seed, ranks.index], lockstep, len(ranks.ranks) // lockstep
         )

@@ -1,0 +1,3 @@
+from kelisim.cli.main import main
+
+main()

@@ -1,0 +1,91 @@
+"""What the commands share: their options, and how they print."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from time import monotonic
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from kelisim.errors import ScenarioError
+from kelisim.units import Dimension
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+ScenarioFile = Annotated[
+    Path, typer.Argument(metavar="SCENARIO", help="A scenario in YAML, JSON or TOML.")
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting: parallel.tp=4. Repeatable."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
+NoFold = Annotated[bool, typer.Option("--no-fold", help="Play every rank and kernel on its own.")]
+
+_QUIET_S = 1.0
+
+
+def read_option(option: str, text: str, dimension: Dimension, *, zero: bool = False) -> float:
+    """An option's quantity, which is positive unless `zero` allows that too."""
+    from kelisim.schema import quantity
+
+    try:
+        return float(quantity(dimension, zero=zero).func(text))  # type: ignore[call-arg]
+    except ScenarioError as error:
+        raise error.under(option) from None
+
+
+def report(
+    answer: Any,
+    as_json: bool,
+    renderables: Callable[[], Iterable["RenderableType"]],
+    warnings: Iterable[str] = (),
+) -> None:
+    """Print an answer on standard output, for programs or for people; warnings go beside it."""
+    if as_json:
+        from kelisim.run.outcome import plain
+
+        print(json.dumps(plain(answer), indent=2, allow_nan=False))
+    else:
+        from rich.console import Console
+
+        console = Console(highlight=False, markup=False, emoji=False)
+        if not console.is_terminal:
+            console.width = max(console.width, 100)
+        for renderable in renderables():
+            console.print(renderable)
+    sys.stdout.flush()
+    for warning in warnings:
+        note(f"warning: {warning}")
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
+    """Shown on standard error, once the work has taken long enough to need it."""
+    began_s = monotonic()
+    shown: list[Callable[[int, int], None]] = []
+    with ExitStack() as stack:
+
+        def update(done: int, total: int) -> None:
+            if not shown and monotonic() - began_s > _QUIET_S:
+                from rich.console import Console
+                from rich.progress import Progress
+
+                console = Console(stderr=True)
+                bar = Progress(
+                    console=console, transient=console.is_terminal, redirect_stdout=False
+                )
+                task = stack.enter_context(bar).add_task(description)
+                shown.append(lambda done, total: bar.update(task, completed=done, total=total))
+            if shown:
+                shown[0](done, total)
+
+        yield update

@@ -1,0 +1,41 @@
+"""The `kelisim` command. Each command imports what it needs when it runs."""
+
+import os
+import sys
+
+import typer
+
+from kelisim.cli import parts, runs
+from kelisim.cli.common import note
+from kelisim.errors import ScenarioError
+
+_BAD_INPUT = 2
+_CLOSED_PIPE = 141
+
+app = typer.Typer(
+    help="Simulate the timeline of distributed LLM training and inference.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command()(runs.run)
+app.command()(runs.estimate)
+app.command()(runs.gaps)
+app.command()(runs.reconcile)
+app.command()(parts.schedule)
+app.command()(parts.collective)
+app.command("list")(parts.list_entries)
+app.command()(parts.show)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="kelisim")
+    except ScenarioError as error:
+        note(str(error))
+        sys.exit(_BAD_INPUT)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(_CLOSED_PIPE)

@@ -1,0 +1,180 @@
+"""The commands that look at one part alone: a schedule, a collective, the catalogue."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, get_args
+
+import typer
+
+import kelisim
+from kelisim.cli.common import AsJson, Settings, read_option, report
+from kelisim.errors import ScenarioError, unknown
+from kelisim.units import BANDWIDTH, SIZE, TIME
+
+if TYPE_CHECKING:
+    from kelisim.network.fabric import Fabric
+    from kelisim.schedules.actions import Schedule
+
+_OPS = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast", "send_recv")
+
+
+def _text(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text)
+
+
+def schedule(
+    kind: Annotated[str, typer.Argument(help="A schedule's name, or a CSV file of one.")],
+    pp: Annotated[int | None, typer.Option(min=1, help="Pipeline ranks.")] = None,
+    microbatches: Annotated[int | None, typer.Option(min=1, help="In a step.")] = None,
+    virtual_stages: Annotated[int | None, typer.Option(min=1, help="Chunks on each rank.")] = None,
+    forward: Annotated[str, _text("TIME", "Of one rank's whole share of a microbatch.")] = "1ms",
+    backward: Annotated[str, _text("TIME", "Likewise, for both gradients.")] = "2ms",
+    weight_grad: Annotated[
+        str | None, _text("TIME", "The weight gradient's part of backward. Default: half.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a pipeline schedule's order, and its time with free links."""
+    from kelisim.export import part_tables
+    from kelisim.studies.schedule import equal_stages, play_schedule
+
+    turns = _turns(kind, pp, virtual_stages, microbatches)
+    forward_s, backward_s = (
+        read_option("--forward", forward, TIME),
+        read_option("--backward", backward, TIME),
+    )
+    weight_grad_s = backward_s / 2
+    if weight_grad is not None:
+        weight_grad_s = read_option("--weight-grad", weight_grad, TIME, zero=True)
+        if weight_grad_s > backward_s or not any(
+            turn[0].kind == "W" for rank in turns for turn in rank
+        ):
+            raise ScenarioError(
+                "must be a part of --backward, in a schedule that splits it.", "--weight-grad"
+            )
+    played = play_schedule(turns, equal_stages(turns, forward_s, backward_s, weight_grad_s))
+    report(played, as_json, lambda: part_tables.schedule(played))
+
+
+def _turns(kind: str, pp: int | None, chunks: int | None, microbatches: int | None) -> "Schedule":
+    from kelisim.scenario.loading import names_a_schedule_file, read_schedule_file
+    from kelisim.scenario.training_rules import MOST_OPERATIONS
+    from kelisim.schedules.pipeline import KINDS, Shape, build
+
+    given = {"--pp": pp, "--virtual-stages": chunks, "--microbatches": microbatches}
+    if names_a_schedule_file(kind):
+        custom = read_schedule_file(Path(kind))
+        shape = (len(custom.turns), len(custom.stages[0]), custom.microbatches)
+        for (option, value), own in zip(given.items(), shape, strict=True):
+            if value not in (None, own):
+                raise ScenarioError(
+                    f"the file has {own}, not {value}. Leave this out.", option, kind
+                )
+        return custom.turns
+    if (name := kind.lower()) not in KINDS:
+        raise ScenarioError(unknown("schedule", kind, KINDS))
+    if pp is None or microbatches is None:
+        raise ScenarioError("give --pp and --microbatches, like --pp 4 --microbatches 8.")
+    chunks = chunks or KINDS[name].chunks or 2
+    if 4 * pp * chunks * microbatches > MOST_OPERATIONS:
+        raise ScenarioError(
+            f"that is past the limit of {MOST_OPERATIONS:,} operations. Use fewer.",
+            "--microbatches",
+        )
+    try:
+        return build(name, Shape(pp, chunks, microbatches))
+    except ScenarioError as error:
+        raise ScenarioError(error.problem, f"--{error.key.replace('_', '-')}") from None
+
+
+def collective(
+    op: Annotated[str, typer.Argument(help=f"{', '.join(_OPS)}.")],
+    size: Annotated[str, _text("SIZE", "The whole buffer, as nccl-tests counts it.", "--bytes")],
+    ranks: Annotated[int, typer.Option(min=2, max=2**20, help="How many take part.")],
+    topology: Annotated[
+        str | None,
+        _text("KIND", "A kind, or a mapping. Default: fat-tree; switch with --bandwidth."),
+    ] = None,
+    bandwidth: Annotated[str | None, _text("RATE", "Ideal links of this rate, each way.")] = None,
+    latency: Annotated[
+        str | None, _text("TIME", "Of a step on the ideal links. Default: 0.")
+    ] = None,
+    algorithm: Annotated[
+        str, _text("NAME", "ring, tree, halving-doubling, direct, hierarchical, in-switch.")
+    ] = "auto",
+    device: Annotated[str | None, _text("NAME", "Whose nodes are used. Default: h100-sxm.")] = None,
+    settings: Settings = None,
+    as_json: AsJson = False,
+) -> None:
+    """Time one collective, on a device's usual nodes or on ideal links."""
+    from kelisim.export import part_tables
+    from kelisim.network.collectives import Algorithm
+    from kelisim.studies.collective import time_collective
+
+    chosen_op: Any = op.lower().replace("-", "_")
+    chosen_algorithm: Any = algorithm.lower().replace("_", "-")
+    if chosen_op not in _OPS:
+        raise ScenarioError(unknown("collective", op, _OPS))
+    if chosen_algorithm not in get_args(Algorithm):
+        raise ScenarioError(unknown("algorithm", algorithm, get_args(Algorithm)), "--algorithm")
+    if bandwidth is None and latency is not None:
+        raise ScenarioError("this is for ideal links. Add --bandwidth.", "--latency")
+    if bandwidth is None:
+        fabric = _real_fabric(ranks, device or "h100-sxm", topology, settings or [])
+    elif device or settings:
+        raise ScenarioError(
+            "ideal links belong to no machine. Leave out --device and --set.", "--bandwidth"
+        )
+    else:
+        fabric = _ideal_fabric(ranks, topology or "switch", bandwidth, latency or "0")
+    timed = time_collective(fabric, chosen_op, read_option("--bytes", size, SIZE), chosen_algorithm)
+    report(timed, as_json, lambda: part_tables.collective(timed))
+
+
+def _ideal_fabric(ranks: int, topology: str, bandwidth: str, latency: str) -> "Fabric":
+    from kelisim.documents import parse_yaml
+    from kelisim.network.benchmark import ideal_fabric
+
+    rate = read_option("--bandwidth", bandwidth, BANDWIDTH)
+    return ideal_fabric(
+        parse_yaml(topology), ranks, rate, read_option("--latency", latency, TIME, zero=True)
+    )
+
+
+def _real_fabric(ranks: int, device: str, topology: str | None, settings: list[str]) -> "Fabric":
+    from kelisim.network.fabric import Fabric
+    from kelisim.scenario.loading import load_system
+
+    given = [f"system.device={device}", f"system.topology={topology or 'fat-tree'}", *settings]
+    return Fabric(load_system([*given, f"system.devices={ranks}"]).fabric_spec())
+
+
+def list_entries(
+    kind: Annotated[str | None, typer.Argument(help="models, devices, stacks, nics, ...")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the catalogue."""
+    from kelisim.export import part_tables
+    from kelisim.studies.catalogue import listing
+
+    entries = listing(kind)
+    report(entries, as_json, lambda: part_tables.listing(entries))
+
+
+def show(
+    name: Annotated[str, typer.Argument(metavar="NAME_OR_FILE", help="An entry, or a scenario.")],
+    settings: Settings = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a catalogue entry's figures and sources, or what a scenario's machine comes to."""
+    from kelisim.export import part_tables
+    from kelisim.studies import catalogue
+
+    if Path(name).suffix.lower() in (".yaml", ".yml", ".json", ".toml") or "/" in name:
+        figures = catalogue.describe_scenario(kelisim.load(name, settings or ()))
+    elif settings:
+        raise ScenarioError(
+            "this changes a scenario, not a catalogue entry. Leave it out.", "--set"
+        )
+    else:
+        figures = catalogue.describe_entry(catalogue.find(name))
+    report(figures, as_json, lambda: part_tables.figures(figures))

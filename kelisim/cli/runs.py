@@ -1,0 +1,145 @@
+"""The commands that take one scenario."""
+
+import shlex
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import kelisim
+from kelisim.cli.common import (
+    AsJson,
+    NoFold,
+    ScenarioFile,
+    Settings,
+    note,
+    progress_bar,
+    read_option,
+    report,
+)
+from kelisim.errors import ScenarioError, echo
+from kelisim.units import NUMBER, TIME
+
+
+class Detail(StrEnum):
+    STAGE = "stage"
+    LAYER = "layer"
+    KERNEL = "kernel"
+
+
+def _file(name: str, text: str) -> Any:
+    return typer.Option(name, metavar="FILE", help=text)
+
+
+def run(
+    scenario: ScenarioFile,
+    settings: Settings = None,
+    trace: Annotated[
+        Path | None, _file("--trace", "Write the timeline: .pftrace or .json, either with .gz.")
+    ] = None,
+    trace_format: Annotated[
+        str | None, typer.Option(metavar="perfetto|chrome", help="Default: by the file's ending.")
+    ] = None,
+    detail: Annotated[
+        Detail | None, typer.Option(help="Of the trace. Default: the finest that opens at once.")
+    ] = None,
+    window: Annotated[
+        str | None, typer.Option(metavar="START:END", help="The stretch to trace, like 2s:2.5s.")
+    ] = None,
+    requests_csv: Annotated[
+        Path | None, _file("--requests-csv", "Write a row for each request that was served.")
+    ] = None,
+    no_fold: NoFold = False,
+    as_json: AsJson = False,
+) -> None:
+    """Play the timeline, and print where the time goes."""
+    from kelisim.export import tables, traces
+    from kelisim.export.output import check_writable
+
+    loaded = kelisim.load(scenario, settings or ())
+    for option, value in {
+        "--trace-format": trace_format,
+        "--detail": detail,
+        "--window": window,
+    }.items():
+        if value is not None and trace is None:
+            raise ScenarioError("this shapes a trace. Add --trace FILE.", option)
+    if requests_csv and loaded.training:
+        raise ScenarioError("a training step has no requests. Leave this out.", "--requests-csv")
+    if trace:
+        traces.trace_format(trace, trace_format)
+    for output in filter(None, (trace, requests_csv)):
+        if output.resolve() == scenario.resolve():
+            raise ScenarioError(
+                "this is the scenario itself. Choose another name.", file=str(output)
+            )
+        check_writable(output)
+    with progress_bar("Playing") as progress:
+        result = kelisim.simulate(
+            loaded, fold=not no_fold, window=_window(window), progress=progress
+        )
+    warnings = result.warnings
+    if trace:
+        warnings += result.write_trace(trace, format=trace_format, detail=detail and detail.value)  # type: ignore[arg-type]
+    if requests_csv:
+        from kelisim.export.requests_csv import write_requests
+
+        write_requests(result, requests_csv)
+    report(result, as_json, lambda: tables.outcome(result), warnings)
+    if trace:
+        note(f"Wrote {shlex.quote(str(trace))}. To see it, drop it on https://ui.perfetto.dev")
+
+
+def _window(text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    if text.count(":") != 1:
+        raise ScenarioError(f"{echo(text)} must be a start and an end, like 2s:2.5s.", "--window")
+    start_s, end_s = (read_option("--window", part, TIME, zero=True) for part in text.split(":"))
+    return start_s, end_s
+
+
+def estimate(scenario: ScenarioFile, settings: Settings = None, as_json: AsJson = False) -> None:
+    """Work out the totals by the closed forms alone."""
+    from kelisim.export import tables
+
+    result = kelisim.estimate(kelisim.load(scenario, settings or ()))
+    report(result, as_json, lambda: tables.outcome(result), result.warnings)
+
+
+def gaps(
+    scenario: ScenarioFile,
+    settings: Settings = None,
+    no_fold: NoFold = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show where devices wait, why, and what removing each cause would gain."""
+    from kelisim.export import tables
+
+    loaded = kelisim.load(scenario, settings or ())
+    with progress_bar("Trying changes") as progress:
+        answer = kelisim.gaps(loaded, fold=not no_fold, progress=progress)
+    report(answer, as_json, lambda: tables.gaps(loaded, answer), answer.warnings)
+
+
+def reconcile(
+    scenario: ScenarioFile,
+    settings: Settings = None,
+    tolerance: Annotated[
+        str, typer.Option(metavar="SHARE", help="Exit with 1 if the totals differ by more.")
+    ] = "0.05",
+    no_fold: NoFold = False,
+    as_json: AsJson = False,
+) -> None:
+    """Set the closed forms against the timeline, term by term."""
+    from kelisim.export import tables
+
+    allowed = read_option("--tolerance", tolerance, NUMBER, zero=True)
+    answer = kelisim.reconcile(kelisim.load(scenario, settings or ()), fold=not no_fold)
+    report(answer, as_json, lambda: tables.reconciliation(answer), answer.warnings)
+    if abs(answer.difference) > allowed:
+        note(
+            f"The totals differ by {abs(answer.difference):.2%}, past the tolerance of {allowed:.2%}."
+        )
+        raise typer.Exit(1)

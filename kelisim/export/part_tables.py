@@ -1,0 +1,91 @@
+"""A schedule, a collective and the catalogue, for the terminal."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from kelisim.export.grids import heading, pairs, table
+from kelisim.units import (
+    format_bandwidth,
+    format_bytes,
+    format_flop_rate,
+    format_memory,
+    format_time,
+)
+
+if TYPE_CHECKING:
+    from kelisim.studies.collective import TimedCollective
+    from kelisim.studies.schedule import PlayedSchedule
+
+_PICTURE_CELLS = 88
+_FORMAT_BY_ENDING: dict[tuple[str, ...], Callable[[float], str]] = {
+    ("bandwidth",): format_bandwidth,
+    ("capacity", "bytes_per_token"): format_memory,
+    ("flops",): format_flop_rate,
+    ("latency", "overhead"): format_time,
+}
+
+
+def schedule(played: "PlayedSchedule") -> Iterator[RenderableType]:
+    yield pairs((f"rank {rank}", " ".join(order)) for rank, order in enumerate(played.orders))
+    shortest_s = min(end_s - start_s for turns in played.turns for _, start_s, end_s in turns)
+    if shortest_s * _PICTURE_CELLS >= played.total_s:
+        cell_s = shortest_s / int(shortest_s * _PICTURE_CELLS / played.total_s)
+        yield ""
+        yield pairs((f"rank {r}", _picture(played, r, cell_s)) for r in range(len(played.turns)))
+    yield f"\n{format_time(played.total_s)} in all, of which {played.bubble:.1%} is bubble."
+
+
+def _picture(played: "PlayedSchedule", rank: int, cell_s: float) -> str:
+    line = ""
+    for turn, start_s, end_s in played.turns[rank]:
+        letter = turn[0].kind.value if len(turn) == 1 else "&"
+        line = line.ljust(round(start_s / cell_s), ".") + letter
+        line = line.ljust(round(end_s / cell_s), "-")
+    return line.ljust(round(played.total_s / cell_s), ".")
+
+
+def collective(timed: "TimedCollective") -> Iterator[RenderableType]:
+    yield pairs(
+        [
+            ("time", format_time(timed.total_s)),
+            ("algorithm", timed.algorithm),
+            ("bus bandwidth", format_bandwidth(timed.bus_bytes_per_s)),
+            ("sent by a rank", format_bytes(timed.sent_bytes)),
+        ]
+    )
+
+
+def listing(entries: Mapping[str, list[dict[str, str]]]) -> Iterator[RenderableType]:
+    for kind, rows in entries.items():
+        yield table((kind, ""), ((row["name"], row["description"]) for row in rows), "ll")
+
+
+def figures(named: Mapping[str, Any]) -> Iterator[RenderableType]:
+    """An entry's figures with their units; those of entries inside it follow."""
+    inner = {
+        k: v for k, v in named.items() if isinstance(v, Mapping) and ("kind" in v and "name" in v)
+    }
+    shown = (item for item in named.items() if item[0] not in (*inner, "scenario"))
+    yield pairs(
+        (key, _figure(key, value)) for key, value in shown if value not in (None, "", [], (), {})
+    )
+    for key, entry in inner.items():
+        yield Text("\n") + heading(key)
+        yield from figures(entry)
+
+
+def _figure(key: str, value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return "\n".join(map(str, value))
+    if isinstance(value, bool | Mapping):
+        return json.dumps(value).replace('"', "")
+    if isinstance(value, str):
+        return value
+    for endings, format_ in _FORMAT_BY_ENDING.items():
+        if key.endswith(endings):
+            return format_(value)
+    return f"{value:,}" if isinstance(value, int) else f"{value:.4g}"

@@ -1,0 +1,179 @@
+"""Results, gaps and reconciliations for the terminal."""
+
+import json
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+
+from kelisim.analysis.figures import Memory, TrafficTime
+from kelisim.export.grids import bar, heading, pairs, table
+from kelisim.run.outcome import Gaps, Outcome, Reconciliation
+from kelisim.scenario.scenario import Scenario
+from kelisim.units import format_bytes, format_memory, format_time
+
+_NEGLIGIBLE = 1e-9
+_PATH_ROWS = 5
+
+
+def outcome(result: Outcome) -> Iterator[RenderableType]:
+    scenario = result.scenario
+    yield heading(scenario.title)
+    if scenario.training:
+        yield pairs([("plan", _plan(scenario)), *_training_rows(result), *_common_rows(result)])
+    else:
+        from kelisim.export import serving_tables
+
+        rows = [("total time", _total(result)), *serving_tables.summary_rows(result)]
+        yield pairs([("plan", _plan(scenario)), *rows, *_common_rows(result)])
+        yield from serving_tables.renderables(result)
+    yield _breakdown(result)
+    if result.links:
+        rows_of_links = (
+            (
+                use.name,
+                format_bytes(use.bytes),
+                f"{use.mean_use:.1%}",
+                f"{use.peak_use:.0%}",
+                use.busiest,
+            )
+            for use in result.links
+        )
+        yield table(("links", "carried", "mean use", "peak", "busiest"), rows_of_links, "lrrrl")
+
+
+def _plan(scenario: Scenario) -> str:
+    parallel, training = scenario.parallel, scenario.training
+    degrees = {axis: getattr(parallel, axis) for axis in ("tp", "cp", "pp", "dp", "ep")}
+    parts = [f"{axis} {degree}" for axis, degree in degrees.items() if degree > 1]
+    if training:
+        schedule = training.schedule if isinstance(training.schedule, str) else "your schedule"
+        parts += [schedule] * (parallel.pp > 1)
+        parts.append(
+            f"{training.microbatches(parallel.dp)} x {training.micro_batch} sequences a rank"
+        )
+        parts.append(training.precision)
+    return ", ".join([*parts, scenario.stack.name])
+
+
+def _total(result: Outcome) -> str:
+    total = format_time(result.total_s)
+    if result.view is None:
+        return f"{total}, by the closed forms"
+    if result.analytic is None:
+        return total
+    analytic_s = result.analytic.total_s
+    return f"{total}  (analytic {format_time(analytic_s)}, {analytic_s / result.total_s - 1:+.1%})"
+
+
+def _training_rows(result: Outcome) -> Iterator[tuple[str, str]]:
+    each = result.tokens_per_s / result.scenario.system.devices
+    yield "step time", _total(result)
+    yield "throughput", f"{result.tokens_per_s:,.0f} tokens/s, {each:,.0f} a device"
+    if result.days:
+        yield "whole run", f"{result.days:,.1f} days"
+
+
+def _common_rows(result: Outcome) -> Iterator[tuple[str, str]]:
+    yield "MFU", f"{result.mfu:.1%}"
+    if result.overlap is not None:
+        yield "overlap", f"{result.overlap:.0%} of communication runs beside compute"
+    yield from _memory_rows(result.memory)
+
+
+def _memory_rows(memory: Memory) -> Iterator[tuple[str, str]]:
+    verdict = "fits" if memory.fits else "DOES NOT FIT"
+    peak, capacity = format_memory(memory.peak_bytes), format_memory(memory.capacity_bytes)
+    yield "memory", f"{peak} of {capacity} on rank {memory.rank}: {verdict}"
+    held = memory.by_kind_bytes.items()
+    yield "", ", ".join(f"{kind} {format_memory(size)}" for kind, size in held if size)
+    if memory.slow_peak_bytes:
+        yield "slow memory", f"{format_memory(memory.slow_peak_bytes)} a device"
+
+
+def _breakdown(result: Outcome) -> RenderableType:
+    shares = {key: seconds / result.total_s for key, seconds in result.breakdown_s.items()}
+    rows = (
+        (key, format_time(result.breakdown_s[key]), f"{share:.1%}", bar(share))
+        for key, share in shares.items()
+        if share > _NEGLIGIBLE
+    )
+    return table(("a device's time", "", "share", ""), rows, "lrrl")
+
+
+def gaps(scenario: Scenario, answer: Gaps) -> Iterator[RenderableType]:
+    waiting_s = sum(cause.time_s for cause in answer.causes)
+    yield heading(scenario.title)
+    yield (
+        f"A device waits for {format_time(waiting_s)} of {format_time(answer.total_s)} "
+        f"({waiting_s / answer.total_s:.1%}). The gain is what the total falls by without a cause."
+    )
+    rows = (
+        (
+            c.cause,
+            format_time(c.time_s),
+            format_time(c.gain_s),
+            f"{c.gain_s / answer.total_s:.1%}",
+            c.detail,
+        )
+        for c in answer.causes
+    )
+    yield table(("cause", "time", "gain", "", ""), rows, "lrrrl")
+    if answer.traffic:
+        yield table(
+            ("traffic", "hidden", "exposed"), map(_traffic_row, answer.traffic.items()), "lrr"
+        )
+    yield _critical_path(answer)
+    if not scenario.training:
+        from kelisim.export import serving_tables
+
+        yield from serving_tables.gap_renderables(answer)
+    yield _suggestions(answer)
+
+
+def _traffic_row(item: tuple[str, TrafficTime]) -> tuple[str, str, str]:
+    return item[0], format_time(item[1].hidden_s), format_time(item[1].exposed_s)
+
+
+def _critical_path(answer: Gaps) -> RenderableType:
+    seconds: dict[tuple[str, int], float] = defaultdict(float)
+    for step in answer.critical_path:
+        kind = " ".join(word for word in step.name.split() if not word.isdecimal())
+        seconds[kind, step.rank] += step.end_s - step.start_s
+    longest = sorted(seconds, key=lambda key: -seconds[key])[:_PATH_ROWS]
+    rows = (
+        (key[0], str(key[1]), format_time(seconds[key]), f"{seconds[key] / answer.total_s:.1%}")
+        for key in longest
+    )
+    return table(("most of the critical path", "rank", "time", "share"), rows, "lrrr")
+
+
+def _suggestions(answer: Gaps) -> RenderableType:
+    if not answer.suggestions:
+        return "\nNo single change of setting that was tried makes it faster."
+    rows = (
+        (
+            "\n".join(_override(key, value) for key, value in each.change.items()),
+            format_time(each.gain_s),
+            f"{each.gain_s / answer.total_s:.1%}",
+            ("+" if each.memory_cost_bytes > 0 else "") + format_memory(each.memory_cost_bytes),
+            "" if each.fits else "does not fit",
+        )
+        for each in answer.suggestions
+    )
+    return table(("change, tried by a run", "gain", "", "memory", ""), rows, "lrrrl")
+
+
+def _override(key: str, value: object) -> str:
+    return "--set " + shlex.quote(f"{key}={value if isinstance(value, str) else json.dumps(value)}")
+
+
+def reconciliation(answer: Reconciliation) -> Iterator[RenderableType]:
+    rows = [
+        (term.name, format_time(term.analytic_s), format_time(term.timeline_s), term.why)
+        for term in answer.terms
+    ]
+    verdict = f"the closed forms are {answer.difference:+.2%} off"
+    rows.append(("total", format_time(answer.analytic_s), format_time(answer.timeline_s), verdict))
+    yield table(("term", "analytic", "timeline", "why they part"), rows, "lrrl")

@@ -1,0 +1,173 @@
+"""One training step: a scenario in, its figures out."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from kelisim.analysis.breakdown import Breakdown
+from kelisim.analysis.causes import critical_path
+from kelisim.analysis.figures import BREAKDOWN_KEYS, Memory, StageUse, Totals
+from kelisim.analysis.memory import MemoryCurve, fullest
+from kelisim.analysis.reconcile import terms
+from kelisim.analysis.usage import LinkLoad, collective_table, kernel_table
+from kelisim.analysis.view import training_view
+from kelisim.analytic.inputs import nearest_schedule
+from kelisim.analytic.training import estimate_memory, estimate_time
+from kelisim.mapping.layers import padded_vocab
+from kelisim.mapping.layout import Layout
+from kelisim.mapping.machine import Machine
+from kelisim.models.counts import training_flops_per_token
+from kelisim.run import training_gaps
+from kelisim.run.outcome import Gaps, Options, Outcome, Reconciliation
+from kelisim.scenario.scenario import Scenario
+from kelisim.scenario.training_rules import idle_settings
+from kelisim.units import format_memory
+from kelisim.workloads.classes import folding_caveats
+from kelisim.workloads.training import TrainingStep
+
+_SECONDS_A_DAY = 86_400
+
+
+def simulate(scenario: Scenario, options: Options) -> Outcome:
+    layout = Layout(Machine(scenario))
+    return _outcome(layout, Breakdown(TrainingStep(layout, fold=options.fold).play()), options)
+
+
+def _outcome(layout: Layout, breakdown: Breakdown, options: Options) -> Outcome:
+    scenario, timeline = layout.machine.scenario, breakdown.timeline
+    system = scenario.system
+    curves = [MemoryCurve.of(line) for line in timeline.devices]
+    memory = fullest(curves, system.device.memory_capacity, system.slow_memory.capacity)
+    overlap, traffic = breakdown.overlap()
+    link_load = LinkLoad(breakdown)
+    links = link_load.table()
+    caveats = folding_caveats(layout.machine) if options.fold else ()
+    return Outcome(
+        scenario=scenario,
+        total_s=timeline.total_s,
+        breakdown_s=breakdown.seconds,
+        overlap=overlap,
+        **_rates(layout, timeline.total_s),
+        memory=memory,
+        analytic=_analytic(layout),
+        kernels=kernel_table(breakdown),
+        collectives=collective_table(breakdown),
+        traffic=traffic,
+        links=links,
+        bottleneck_link=links[0].name if links else None,
+        stages=[
+            StageUse(
+                device.line.ranks.name,
+                len(device.line.ranks.ranks),
+                layout.layers_of_rank(device.line.ranks.pipeline_rank),
+                device.computing_s,
+                curve.peak_bytes,
+            )
+            for device, curve in zip(breakdown.devices, curves, strict=True)
+        ],
+        events=timeline.events,
+        warnings=[*_warnings(layout, memory), *caveats],
+        view=partial(training_view, scenario.title, breakdown, curves, window=options.window),
+    )
+
+
+def gaps(scenario: Scenario, options: Options) -> Gaps:
+    layout = Layout(Machine(scenario))
+    step = TrainingStep(layout, fold=options.fold)
+    breakdown = Breakdown(step.play())
+    played = _outcome(layout, breakdown, options)
+    return Gaps(
+        total_s=played.total_s,
+        causes=training_gaps.causes(layout, step, breakdown, options),
+        critical_path=critical_path(breakdown.timeline),
+        traffic=played.traffic,
+        suggestions=training_gaps.suggestions(played, options),
+        warnings=played.warnings,
+    )
+
+
+def reconcile(scenario: Scenario, options: Options) -> Reconciliation:
+    layout = Layout(Machine(scenario))
+    breakdown = Breakdown(TrainingStep(layout, fold=options.fold).play())
+    analytic = _analytic(layout)
+    return Reconciliation(
+        analytic_s=analytic.total_s,
+        timeline_s=breakdown.timeline.total_s,
+        terms=terms(scenario, analytic, breakdown),
+        warnings=_outcome(layout, breakdown, options).warnings,
+    )
+
+
+def estimate(scenario: Scenario) -> Outcome:
+    layout = Layout(Machine(scenario))
+    totals, memory = _analytic(layout), _analytic_memory(layout)
+    return Outcome(
+        scenario=scenario,
+        total_s=totals.total_s,
+        breakdown_s=totals.breakdown_s,
+        **_rates(layout, totals.total_s),
+        memory=memory,
+        analytic=totals,
+        warnings=list(_warnings(layout, memory)),
+    )
+
+
+def _analytic(layout: Layout) -> Totals:
+    total_s, seconds = estimate_time(layout)
+    return Totals(total_s, {key: seconds.get(key, 0.0) for key in BREAKDOWN_KEYS})
+
+
+def _analytic_memory(layout: Layout) -> Memory:
+    system, kinds = layout.machine.scenario.system, estimate_memory(layout)
+    slow_bytes = max(kinds.pop("slow"))
+    peaks = [sum(sizes) for sizes in zip(*kinds.values(), strict=True)]
+    at = peaks.index(max(peaks))
+    return Memory.of(
+        int(layout.machine.grid.stage(at).min()),
+        {kind: sizes[at] for kind, sizes in kinds.items()},
+        system.device.memory_capacity,
+        slow_bytes,
+        system.slow_memory.capacity,
+    )
+
+
+def _rates(layout: Layout, total_s: float) -> dict[str, Any]:
+    """MFU counts Megatron's FLOPs against the dense peak of the precision that is trained in."""
+    model, _, system, parallel, training = layout.machine.scenario.training_job()
+    tokens_per_s = training.global_batch * training.seq_len / total_s
+    flops = training_flops_per_token(model, training.seq_len, padded_vocab(model, parallel.tp))
+    return {
+        "tokens_per_s": tokens_per_s,
+        "mfu": flops * tokens_per_s / (system.devices * system.device.peak(training.precision)),
+        "days": training.tokens and training.tokens / tokens_per_s / _SECONDS_A_DAY,
+    }
+
+
+def _warnings(layout: Layout, memory: Memory) -> Iterator[str]:
+    scenario = layout.machine.scenario
+    if memory.peak_bytes > memory.capacity_bytes:
+        stage = next(p for p, ranks in enumerate(layout.machine.grid.ranks) if memory.rank in ranks)
+        largest = max(memory.by_kind_bytes, key=memory.by_kind_bytes.__getitem__)
+        yield (
+            f"does not fit: rank {memory.rank} (stage {stage}) needs "
+            f"{format_memory(memory.peak_bytes)} of {format_memory(memory.capacity_bytes)}, "
+            f"mostly {largest}. {_REMEDIES[largest]}"
+        )
+    slow_capacity = scenario.system.slow_memory.capacity
+    if slow_capacity and memory.slow_peak_bytes > slow_capacity:
+        yield (
+            f"does not fit: offload needs {format_memory(memory.slow_peak_bytes)} of slow memory "
+            f"for a device, which has {format_memory(slow_capacity)}."
+        )
+    if not isinstance(layout.training.schedule, str):
+        yield f"the closed forms take your schedule to be {nearest_schedule(layout)}."
+    yield from idle_settings(scenario.training_job())
+
+
+_REMEDIES = {
+    "weights": "Raise tp or pp, or use zero_stage 3.",
+    "gradients": "Raise tp or pp, or use zero_stage 2.",
+    "optimizer": "Use zero_stage 1 with more data parallelism, or raise tp or pp.",
+    "activations": "Lower micro_batch, or use sequence_parallel or recompute.",
+    "other": "Lower micro_batch, or raise tp or cp.",
+}

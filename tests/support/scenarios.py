@@ -1,0 +1,101 @@
+"""Scenarios for tests: a small one to vary, and seeded random ones that cover every setting."""
+
+import random
+
+from kelisim.errors import ScenarioError
+from kelisim.scenario.loading import load
+
+FREE_LINKS = {
+    "system.scale_up.bandwidth": 1e27,
+    "system.nic.bandwidth": 1e27,
+}
+SMALL = {
+    "model": {"layers": 8, "hidden": 4096, "heads": 32, "vocab": 32000},
+    "stack": "megatron-core",
+    "system": {"device": "h100-sxm"},
+    "training": {"seq_len": 2048},
+}
+
+
+def small(**changes):
+    """An 8-layer GPT; `parallel__tp=2` sets `parallel.tp`."""
+    return load(SMALL, {key.replace("__", "."): value for key, value in changes.items()})
+
+
+_MODELS = [
+    ("gpt3-6.7b", 32),
+    ("gpt3-13b", 24),
+    ("megatron-22b", 16),
+    ("llama2-7b", 32),
+    ("llama3-8b", 32),
+    ("llama3-70b", 20),
+    ("mistral-7b", 16),
+    ("mixtral-8x7b", 16),
+    ("llama4-scout", 12),
+    ("llama4-maverick", 8),
+    ("deepseek-v3", 10),
+]
+_SCHEDULES = ["1f1b", "1f1b", "interleaved", "interleaved", "gpipe", "zb-h1", "zb-v", "dualpipe-v"]
+
+
+def _draw(rng):
+    def chance(share):
+        return rng.random() < share
+
+    name, layers = rng.choice(_MODELS)
+    moe = name.startswith(("mixtral", "llama4", "deepseek"))
+    tp, pp, dp = rng.choice([1, 2, 4, 8]), rng.choice([1, 2, 4, 8]), rng.choice([1, 2, 4, 8, 16])
+    parallel = {"tp": tp, "pp": pp, "dp": dp, "cp": rng.choice([1, 1, 1, 2, 4])}
+    if moe:
+        parallel["ep"] = rng.choice([1, 2, 4, 8])
+    if chance(0.2):
+        parallel["layers_per_stage"] = "balanced"
+    micro_batch = rng.choice([1, 1, 2])
+    schedule = rng.choice(_SCHEDULES) if pp > 1 else "1f1b"
+    training = {
+        "seq_len": rng.choice([2048, 4096, 8192]),
+        "micro_batch": micro_batch,
+        "global_batch": dp * micro_batch * pp * rng.choice([1, 2, 2, 3, 4]),
+        "schedule": schedule,
+        "recompute": rng.choice(["none", "none", "selective", "full"]),
+        "zero_stage": rng.choice([0, 1, 1, 2, 3]),
+        "dp_overlap": chance(0.7),
+        "sequence_parallel": moe or chance(0.6),
+        "tp_overlap": chance(0.3),
+        "flash_attention": chance(0.8),
+        "fused_layers": chance(0.9),
+        "precision": rng.choice(["bf16", "bf16", "fp16", "fp8"]),
+        "cp_exchange": rng.choice(["ring", "all-to-all"]),
+        "offload": [kind for kind in ("weights", "activations", "optimizer") if chance(0.08)],
+    }
+    if schedule == "interleaved":
+        training["virtual_stages"] = rng.choice([2, 2, 3, 4])
+    if training["zero_stage"] == 3 and chance(0.3):
+        training["zero_replicas"] = 2
+    if moe and chance(0.3):
+        training["moe_imbalance"] = 1.3
+    if not training["sequence_parallel"] and chance(0.3):
+        training[rng.choice(["tp_scatter_gather", "pp_scatter_gather"])] = True
+    return {
+        "model": {"base": name, "layers": layers},
+        "stack": rng.choice(["megatron-core", "megatron-2022"]),
+        "system": {
+            "device": rng.choice(["a100-80gb", "h100-sxm", "h100-sxm", "b200"]),
+            "topology": rng.choice(["fat-tree", "rail"]),
+        },
+        "parallel": parallel,
+        "training": training,
+    }
+
+
+def random_scenarios(count, seed=0, keep=lambda scenario: True):
+    rng = random.Random(seed)
+    found = []
+    while len(found) < count:
+        try:
+            scenario = load(_draw(rng))
+        except ScenarioError:
+            continue
+        if keep(scenario):
+            found.append(scenario)
+    return found
