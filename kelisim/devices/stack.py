@@ -43,6 +43,9 @@ class Stack(Entry):
     collective_overhead: Seconds = Field(
         0.0, description="Time to launch and synchronise each collective or transfer."
     )
+    sequence_overhead: Seconds = Field(
+        0.0, description="Inference only: host time in a step for each token that it samples."
+    )
     overlap_slowdown: Annotated[float, between(1, 10)] = Field(
         1.0, description="How much longer a kernel takes while a collective runs beside it."
     )

@@ -22,3 +22,164 @@ megatron-core:
   step_overhead: 20 ms
   collective_overhead: 10 us
   overlap_slowdown: 1.1
+
+# Inference. Where `defaults` is silent, the server behaves as vLLM's V1 engine.
+
+vllm-2023:
+  description: vLLM 0.1 and 0.2, with eager kernels, NCCL and prompts ahead of decoding.
+  sources: ["Kwon et al., arXiv 2309.06180"]
+  workload: inference
+  compute_efficiency: 0.95
+  step_overhead: 2 ms
+  layer_overhead: 450 us
+  collective_overhead: 15 us
+  sequence_overhead: 40 us
+  defaults:
+    {policy: prefill-first, max_batch: 256, max_batched_tokens: 2560, prefix_cache: false,
+     cuda_graphs: false, batches_in_flight: 1, activation_precision: fp16, batch_expansion: true}
+
+vllm-2024:
+  description: vLLM 0.4 to 0.6, the V0 engine, with graphs for decoding and prompts ahead of it.
+  sources: ["vLLM's documentation of its scheduler's configuration"]
+  workload: inference
+  compute_efficiency: 0.95
+  step_overhead: 1 ms
+  layer_overhead: 400 us
+  collective_overhead: 10 us
+  sequence_overhead: 50 us
+  collectives: custom
+  defaults:
+    {policy: prefill-first, max_batch: 256, max_batched_tokens: 2048, prefix_cache: false,
+     batch_expansion: true}
+
+vllm-2025:
+  description: vLLM's V1 engine, with chunked prefill, a prefix cache and overlapped scheduling.
+  sources: ["vLLM, v1/core/sched/scheduler.py and engine/arg_utils.py"]
+  workload: inference
+  compute_efficiency: 0.95
+  step_overhead: 300 us
+  layer_overhead: 300 us
+  collective_overhead: 3 us
+  sequence_overhead: 10 us
+  collectives: custom
+
+vllm-rocm-2024:
+  base: vllm-2024
+  description: vLLM's V0 engine on ROCm 6.0 and 6.1, with untuned kernels.
+  compute_efficiency: 0.7
+  attention_efficiency: 0.5
+  memory_efficiency: 0.6
+  step_overhead: 2 ms
+  collective_overhead: 20 us
+  collectives: nccl
+
+vllm-rocm-2025:
+  base: vllm-2024
+  description: AMD's vLLM images of 2025, with tuned kernels and several steps scheduled at once.
+  sources: ["ROCm/vllm 040de12"]
+  step_overhead: 300 us
+  collective_overhead: 3 us
+  sequence_overhead: 10 us
+  defaults: {max_batch: 1024, max_batched_tokens: 16384}
+
+tensorrt-llm-2023:
+  description: TensorRT-LLM's first releases, running one static batch at a time.
+  sources: ["TensorRT-LLM's documentation of its runtime"]
+  workload: inference
+  compute_efficiency: 0.95
+  step_overhead: 500 us
+  layer_overhead: 100 us
+  collective_overhead: 22 us
+  sequence_overhead: 5 us
+  defaults:
+    {policy: static, max_batch: 256, max_batched_tokens: 8192, prefix_cache: false,
+     cuda_graphs: false, block_size: 64, memory_utilization: 1, free_memory_fraction: 0.85}
+
+tensorrt-llm-2024:
+  description: TensorRT-LLM 0.8 to 0.12, with in-flight batching that never evicts.
+  sources: ["TensorRT-LLM's performance tuning guide"]
+  workload: inference
+  compute_efficiency: 0.95
+  step_overhead: 300 us
+  layer_overhead: 100 us
+  collective_overhead: 8 us
+  sequence_overhead: 5 us
+  collectives: custom
+  # The published runs of a pipeline kept one batch in flight.
+  defaults:
+    {chunked_prefill: false, preemption: false, max_batch: 2048, max_batched_tokens: 8192,
+     prefix_cache: false, cuda_graphs: false, block_size: 64, batches_in_flight: 1,
+     memory_utilization: 1, free_memory_fraction: 0.9}
+
+tensorrt-llm-2025:
+  description: TensorRT-LLM 0.17 to 1.x, with graphs, block reuse and overlapped scheduling.
+  sources: ["TensorRT-LLM's performance tuning guide"]
+  workload: inference
+  compute_efficiency: 0.95
+  step_overhead: 200 us
+  layer_overhead: 300 us
+  collective_overhead: 3 us
+  sequence_overhead: 5 us
+  collectives: custom
+  defaults:
+    {chunked_prefill: false, preemption: false, max_batch: 2048, max_batched_tokens: 8192,
+     block_size: 32, memory_utilization: 1, free_memory_fraction: 0.9}
+
+gpt-fast:
+  description: PyTorch's gpt-fast, compiled into one graph, whose quantisation is of weights only.
+  sources: ["pytorch-labs/gpt-fast 32971d3"]
+  workload: inference
+  compute_efficiency: 0.95
+  step_overhead: 100 us
+  layer_overhead: 300 us
+  collective_overhead: 3 us
+  defaults:
+    {policy: static, activation_precision: bf16, prefix_cache: false, batches_in_flight: 1,
+     max_batched_tokens: 8192, memory_utilization: 1}
+
+deepspeed-mii:
+  description: DeepSpeed-MII with FastGen, whose steps are short mixes of prompts and decodes.
+  sources: ["Holmes et al., arXiv 2401.08671"]
+  workload: inference
+  compute_efficiency: 0.95
+  step_overhead: 2 ms
+  layer_overhead: 350 us
+  collective_overhead: 15 us
+  sequence_overhead: 100 us
+  defaults:
+    {max_batch: 512, max_batched_tokens: 768, prefix_cache: false, cuda_graphs: false,
+     block_size: 64, batches_in_flight: 1, activation_precision: fp16, memory_utilization: 0.97}
+
+llama.cpp:
+  description: llama.cpp in 2024, with a fixed slot for each sequence and quantised weights only.
+  sources: ["Chitty-Venkata et al., arXiv 2411.00136"]
+  workload: inference
+  compute_efficiency: 0.7
+  attention_efficiency: 0.3
+  memory_efficiency: 0.75
+  step_overhead: 1 ms
+  layer_overhead: 200 us
+  collective_overhead: 30 us
+  sequence_overhead: 100 us
+  defaults:
+    {preemption: false, max_batched_tokens: 512, prefix_cache: false, batches_in_flight: 1,
+     activation_precision: fp16, memory_utilization: 1}
+
+optimum-habana:
+  description: Transformers on Gaudi through Optimum Habana, with static batches and HPU graphs.
+  sources: ["Chitty-Venkata et al., arXiv 2411.00136"]
+  workload: inference
+  compute_efficiency: 0.95
+  step_overhead: 500 us
+  layer_overhead: 100 us
+  collective_overhead: 10 us
+  sequence_overhead: 5 us
+  defaults: {policy: static, max_batched_tokens: 8192, prefix_cache: false, memory_utilization: 1}
+
+sambaflow:
+  description: SambaNova's dataflow compiler behind its endpoint, with static batches.
+  sources: ["Chitty-Venkata et al., arXiv 2411.00136"]
+  workload: inference
+  step_overhead: 100 us
+  sequence_overhead: 5 us
+  defaults: {policy: static, max_batched_tokens: 8192, prefix_cache: false, memory_utilization: 1}

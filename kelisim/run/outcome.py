@@ -11,12 +11,15 @@ from kelisim.analysis.figures import (
     LinkUse,
     Memory,
     PathStep,
+    Percentiles,
     StageUse,
     Suggestion,
     Term,
     Totals,
     TrafficTime,
 )
+from kelisim.analysis.serving.figures import KvUse, RequestCounts, Waited
+from kelisim.analysis.serving.latency import RequestTable
 from kelisim.analysis.tracks import Detail, TraceView
 from kelisim.scenario.scenario import Scenario
 
@@ -58,6 +61,23 @@ class Outcome:
     stages: list[StageUse] = field(default_factory=list)
     days: float | None = _of("training")
     """For all of `training.tokens`, without failures."""
+    output_tokens_per_s: float | None = _of("inference")
+    requests_per_s: float | None = _of("inference")
+    ttft_s: Percentiles | None = _of("inference")
+    tpot_s: Percentiles | None = _of("inference")
+    itl_s: Percentiles | None = _of("inference")
+    latency_s: Percentiles | None = _of("inference")
+    last_first_token_s: float | None = _of("inference")
+    """When every request had its first token: what benchmarks of one batch call its TTFT."""
+    goodput_per_s: float | None = _of("inference")
+    slo_attained: float | None = _of("inference")
+    steps: int | None = _of("inference")
+    requests: RequestCounts | None = _of("inference")
+    kv: KvUse | None = _of("inference")
+    request_table: RequestTable | None = field(
+        default=None, repr=False, compare=False, metadata={"job": "none"}
+    )
+    """Every request's times, as arrays; an estimate has none."""
     events: int = 0
     warnings: list[str] = field(default_factory=list)
     view: Callable[[Detail | None], TraceView] | None = field(
@@ -80,6 +100,8 @@ class Gaps:
     critical_path: list[PathStep]
     traffic: dict[str, TrafficTime]
     suggestions: list[Suggestion]
+    waits: list[Waited] = field(default_factory=list)
+    """Inference: what the slowest requests' time went to, largest first."""
     warnings: list[str]
 
 

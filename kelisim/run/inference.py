@@ -1,0 +1,112 @@
+"""One inference run: a scenario in, a result out."""
+
+from collections.abc import Iterator
+
+from kelisim.analysis.figures import StageUse
+from kelisim.analysis.serving import totals, usage
+from kelisim.analysis.serving.figures import KvUse
+from kelisim.analysis.serving.latency import RequestTable, gap_percentiles
+from kelisim.mapping.inference_deployment import Deployment
+from kelisim.run.outcome import Options, Outcome
+from kelisim.scenario.inference_load import draw_load
+from kelisim.scenario.inference_rules import idle_settings
+from kelisim.scenario.scenario import Scenario
+from kelisim.workloads.serving.cluster import Served, serve
+
+
+def simulate(scenario: Scenario, options: Options) -> Outcome:
+    deployment = Deployment(scenario)
+    load = draw_load(deployment.job)
+    served = serve(
+        deployment, load, fold=options.fold, window=options.window, progress=options.progress
+    )
+    return _outcome(served)
+
+
+def _outcome(served: Served) -> Outcome:
+    deployment, ledger, total_s = served.deployment, served.books.ledger, served.total_s
+    table, used, slo = RequestTable(ledger), usage.Usage(served), deployment.job.slo
+    lengths = ledger.input_len[table.completed], ledger.output_len[table.completed]
+    input_tokens, output_tokens = (int(column.sum()) for column in lengths)
+    per_s = 1 / total_s if total_s else 0.0
+    requests = totals.request_counts(
+        ledger.rejection, ledger.reasons, int(ledger.preemptions.sum())
+    )
+    attained = table.attained(slo) if slo else None
+    fullest = max(range(len(served.replicas)), key=lambda index: served.replicas[index].peak_use)
+    memory = totals.memory(deployment, fullest, served.replicas[fullest].peak_use, _widest(served))
+    traffic, links = usage.traffic(served), used.links()
+    traffic_s = sum(time.hidden_s + time.exposed_s for time in traffic.values())
+    cached = ledger.cached_tokens[table.completed].astype(float)
+    return Outcome(
+        scenario=deployment.scenario,
+        total_s=total_s,
+        breakdown_s=usage.breakdown_s(served),
+        overlap=sum(time.hidden_s for time in traffic.values()) / traffic_s if traffic_s else None,
+        tokens_per_s=(input_tokens + output_tokens) * per_s,
+        output_tokens_per_s=output_tokens * per_s,
+        requests_per_s=requests.completed * per_s,
+        mfu=totals.mfu(deployment, *lengths, cached, total_s),
+        memory=memory,
+        kernels=used.kernels(),
+        collectives=used.collectives(),
+        traffic=traffic,
+        links=links,
+        bottleneck_link=links[0].name if links else None,
+        stages=list(_stages(served)),
+        ttft_s=table.percentiles(table.ttft_s),
+        tpot_s=table.percentiles(table.tpot_s),
+        itl_s=gap_percentiles(served.books.gaps),
+        latency_s=table.percentiles(table.latency_s),
+        last_first_token_s=table.last_first_token_s,
+        goodput_per_s=None if attained is None else attained * int(table.asked.sum()) * per_s,
+        slo_attained=attained,
+        steps=sum(replica.steps for replica in served.replicas),
+        requests=requests,
+        kv=_kv_use(served, float(cached.sum()) / max(1, input_tokens)),
+        request_table=table,
+        events=served.events,
+        warnings=[
+            *idle_settings(deployment.scenario.inference_job()),
+            *totals.rejection_warnings(requests),
+            *_warnings(served, table, fits=memory.fits),
+        ],
+    )
+
+
+def _widest(served: Served) -> int:
+    """The most tokens in any step."""
+    return max((size for each in served.replicas for _, _, size in each.tally.tokens), default=1)
+
+
+def _kv_use(served: Served, hit_rate: float) -> KvUse:
+    deployment, replicas = served.deployment, served.replicas
+    return KvUse(
+        deployment.kv_bytes_per_token,
+        deployment.capacity_tokens,
+        max(replica.peak_use for replica in replicas),
+        sum(replica.use_s for replica in replicas) / len(replicas) / (served.total_s or 1),
+        hit_rate,
+    )
+
+
+def _stages(served: Served) -> Iterator[StageUse]:
+    deployment, widest = served.deployment, _widest(served)
+    for index, replica in enumerate(served.replicas):
+        held = totals.stage_bytes(deployment, replica.peak_use, widest)
+        for number, stage in enumerate(replica.stages):
+            name, layers = deployment.name(index, number), len(deployment.layers[number])
+            peak_bytes = sum(held[number].values())
+            yield StageUse(name, deployment.parallel.tp, layers, stage.compute_s, peak_bytes)
+
+
+def _warnings(served: Served, table: RequestTable, *, fits: bool) -> Iterator[str]:
+    job = served.deployment.job
+    if job.rate or job.speedup:
+        yield from table.open_loop_warnings()
+    if table.completed.any() and not table.counted.any():
+        yield "No request that was served came after the warm-up. Lower inference.warmup."
+    if not fits:
+        yield "The largest step's activations do not fit in memory. Lower inference.max_batch."
+    if unused := sum(not replica.steps for replica in served.replicas) * table.completed.any():
+        yield f"{unused} of the {len(served.replicas)} replicas got no request: the load is shared."
