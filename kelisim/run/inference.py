@@ -1,29 +1,103 @@
 """One inference run: a scenario in, a result out."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
-from kelisim.analysis.figures import StageUse
+from kelisim.analysis.figures import StageUse, Suggestion, Term
 from kelisim.analysis.serving import totals, usage
 from kelisim.analysis.serving.figures import KvUse
 from kelisim.analysis.serving.latency import RequestTable, gap_percentiles
+from kelisim.analysis.serving.view import serving_view
+from kelisim.errors import ScenarioError
 from kelisim.mapping.inference_deployment import Deployment
-from kelisim.run.outcome import Options, Outcome
-from kelisim.scenario.inference_load import draw_load
+from kelisim.run import inference_gaps
+from kelisim.run.inference_estimate import closed_form, estimated, totals_of
+from kelisim.run.outcome import Gaps, Options, Outcome, Reconciliation
+from kelisim.scenario import loading
+from kelisim.scenario.inference_load import Load, draw_load
 from kelisim.scenario.inference_rules import idle_settings
 from kelisim.scenario.scenario import Scenario
 from kelisim.workloads.serving.cluster import Served, serve
+
+_WORTH_SUGGESTING = 0.01
+_WHY = {
+    "compute": "The closed form costs the mean step of each kind; the timeline costs each step.",
+    "recompute": "The closed form counts the recomputation of preempted requests as compute.",
+    "exposed_tp": "Both cost the same collectives, over a different count and size of steps.",
+    "exposed_pp": "On the timeline, messages share links and hide behind other batches.",
+    "bubble": "The closed form takes the batches in flight to be alike and evenly spaced.",
+    "straggler": "The closed form takes every replica to be as slow as the slowest.",
+    "host": "Both pay the same for a step, but count the steps differently.",
+    "idle": "The closed form takes arrivals to be steady, and replicas to end together.",
+}
 
 
 def simulate(scenario: Scenario, options: Options) -> Outcome:
     deployment = Deployment(scenario)
     load = draw_load(deployment.job)
-    served = serve(
+    return _outcome(_play(deployment, load, options), load)
+
+
+def estimate(scenario: Scenario) -> Outcome:
+    deployment = Deployment(scenario)
+    return estimated(deployment, draw_load(deployment.job))
+
+
+def gaps(scenario: Scenario, options: Options) -> Gaps:
+    deployment = Deployment(scenario)
+    load = draw_load(deployment.job)
+    served = _play(deployment, load, options)
+    outcome = _outcome(served, load)
+    return Gaps(
+        total_s=outcome.total_s,
+        causes=inference_gaps.causes(deployment, load, outcome),
+        critical_path=inference_gaps.critical_path(served),
+        traffic=outcome.traffic,
+        suggestions=sorted(_suggestions(outcome), key=lambda each: -each.gain_s),
+        waits=RequestTable(served.books.ledger).waits(),
+        warnings=outcome.warnings,
+    )
+
+
+def reconcile(scenario: Scenario, options: Options) -> Reconciliation:
+    closed, played = estimate(scenario), simulate(scenario, options)
+    terms = [
+        Term(key, closed.breakdown_s[key], played.breakdown_s[key], why)
+        for key, why in _WHY.items()
+        if closed.breakdown_s[key] or played.breakdown_s[key]
+    ]
+    agreeing = [math.isclose(term.analytic_s, term.timeline_s, rel_tol=1e-3) for term in terms]
+    return Reconciliation(
+        analytic_s=closed.total_s,
+        timeline_s=played.total_s,
+        terms=[
+            replace(t, why="They agree.") if a else t for t, a in zip(terms, agreeing, strict=True)
+        ],
+        warnings=played.warnings,
+    )
+
+
+def _play(deployment: Deployment, load: Load, options: Options) -> Served:
+    return serve(
         deployment, load, fold=options.fold, window=options.window, progress=options.progress
     )
-    return _outcome(served)
 
 
-def _outcome(served: Served) -> Outcome:
+def _suggestions(outcome: Outcome) -> Iterator[Suggestion]:
+    for change in inference_gaps.changes_worth_trying(outcome):
+        try:
+            tried = simulate(loading.load(outcome.scenario, change), Options())
+        except ScenarioError:
+            continue
+        assert tried.requests and outcome.requests
+        as_many = tried.requests.completed >= outcome.requests.completed
+        if as_many and tried.total_s < outcome.total_s * (1 - _WORTH_SUGGESTING):
+            yield inference_gaps.suggestion(change, outcome, tried)
+
+
+def _outcome(served: Served, load: Load) -> Outcome:
     deployment, ledger, total_s = served.deployment, served.books.ledger, served.total_s
     table, used, slo = RequestTable(ledger), usage.Usage(served), deployment.job.slo
     lengths = ledger.input_len[table.completed], ledger.output_len[table.completed]
@@ -38,6 +112,7 @@ def _outcome(served: Served) -> Outcome:
     traffic, links = usage.traffic(served), used.links()
     traffic_s = sum(time.hidden_s + time.exposed_s for time in traffic.values())
     cached = ledger.cached_tokens[table.completed].astype(float)
+    closed = closed_form(deployment, load)
     return Outcome(
         scenario=deployment.scenario,
         total_s=total_s,
@@ -48,6 +123,7 @@ def _outcome(served: Served) -> Outcome:
         requests_per_s=requests.completed * per_s,
         mfu=totals.mfu(deployment, *lengths, cached, total_s),
         memory=memory,
+        analytic=totals_of(closed) if closed else None,
         kernels=used.kernels(),
         collectives=used.collectives(),
         traffic=traffic,
@@ -65,6 +141,7 @@ def _outcome(served: Served) -> Outcome:
         requests=requests,
         kv=_kv_use(served, float(cached.sum()) / max(1, input_tokens)),
         request_table=table,
+        view=partial(serving_view, served),
         events=served.events,
         warnings=[
             *idle_settings(deployment.scenario.inference_job()),

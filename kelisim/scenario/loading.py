@@ -4,21 +4,33 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from kelisim.documents import check_size, parse_yaml, read_document, read_text, split_cells
-from kelisim.errors import ScenarioError, echo
+from kelisim.errors import ScenarioError, echo, unknown
 from kelisim.network.fabric import check_fabric
+from kelisim.scenario.inference import Inference
+from kelisim.scenario.parallel import Parallel
+from kelisim.scenario.requests_file import read_requests
 from kelisim.scenario.scenario import Origin, Scenario
 from kelisim.scenario.system import System
+from kelisim.scenario.training import Training
 from kelisim.schedules.custom import CustomSchedule, read_schedule
 from kelisim.schedules.pipeline import KINDS
+from kelisim.schema import Section
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Scenario
 Overrides = Mapping[str, Any] | Iterable[str]
 
 _MOST_SCHEDULE_BYTES = 20_000_000
 _JOBS = ("training", "inference")
+_SECTIONS: dict[str, type[Section]] = {
+    "": Scenario,
+    "system": System,
+    "parallel": Parallel,
+    "training": Training,
+    "inference": Inference,
+}
 
 
 def load(source: Source, overrides: Overrides = ()) -> Scenario:
@@ -34,6 +46,7 @@ def load(source: Source, overrides: Overrides = ()) -> Scenario:
         for key, value in changes.items():
             given = _with_value(given, key.split("."), value, key)
         check_size(given)
+        _check_keys(given)
         given = _with_files_read(_without_nulls(given), origin.folder, changes)
     except ScenarioError as error:
         raise error.in_file(origin.file) from None
@@ -79,7 +92,7 @@ def _changes(overrides: Overrides | None) -> dict[str, Any]:
     changes = {}
     for override in [overrides] if isinstance(overrides, str) else overrides or ():
         key, equals, text = override.partition("=")
-        if not equals or not key.strip():
+        if not (equals and key.strip() and text.strip()):
             raise ScenarioError(f"{echo(override)} must be key=value, like parallel.tp=4.", "--set")
         changes.pop(key.strip(), None)  # the last one given is applied last
         try:
@@ -110,6 +123,29 @@ def _with_value(node: Any, path: list[str], value: Any, key: str) -> Any:
 
 
 _LEFT_OUT = object()
+
+
+def _check_keys(node: Any, section: type[Section] = Scenario, prefix: str = "") -> None:
+    """Refuse what validation would not see or not explain: a key that is null, or misplaced."""
+    for key, value in node.items() if isinstance(node, Mapping) else ():
+        if key in section.model_fields:
+            if inner := _section_of(section, key):
+                _check_keys(value, inner, f"{prefix}{key}.")
+        elif section in _SECTIONS.values() and (homes := _homes(key)):
+            raise ScenarioError(f"this key belongs {homes}. Move it.", f"{prefix}{key}")
+        elif value is None or value is _LEFT_OUT:
+            raise ScenarioError(unknown("key", key, section.model_fields), f"{prefix}{key!s:.60}")
+
+
+def _section_of(section: type[Section], key: str) -> type[Section] | None:
+    annotation = section.model_fields[key].annotation
+    kinds = (each for each in (annotation, *get_args(annotation)) if isinstance(each, type))
+    return next((kind for kind in kinds if issubclass(kind, Section)), None)
+
+
+def _homes(key: object) -> str:
+    homes = [name for name, section in _SECTIONS.items() if key in section.model_fields]
+    return " or ".join(f"under `{name}`" if name else "at the top" for name in homes)
 
 
 def _without_nulls(node: Any) -> Any:
@@ -143,6 +179,7 @@ def names_a_schedule_file(text: str) -> bool:
 
 _FILE_KEYS: dict[str, tuple[Callable[[str], bool], Callable[[Path], object]]] = {
     "training.schedule": (names_a_schedule_file, read_schedule_file),
+    "inference.requests": (lambda _: True, read_requests),
 }
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from kelisim.analysis.figures import Memory
 from kelisim.analysis.serving.figures import RequestCounts
+from kelisim.analytic.inference_steps import causal_pairs
 from kelisim.mapping.inference_deployment import Deployment
 from kelisim.models import counts
 from kelisim.scenario.requests import Floats, Ints
@@ -52,16 +53,10 @@ def mfu(
     flops = counts.layer_flops_per_token(model) * (tokens - cached).sum()
     flops += 2.0 * model.hidden * model.vocab * output_len.sum()
     for window, layers in Counter(kind.window for kind in model.layer_kinds()).items():
-        pairs = (_pairs(tokens, window) - _pairs(cached, window)).sum()
+        pairs = (causal_pairs(tokens, window) - causal_pairs(cached, window)).sum()
         flops += layers * counts.attention_flops_per_pair(model) * pairs
     peak = system.device.peak(deployment.job.activation_precision) * system.devices
     return float(flops / peak / total_s) if total_s else 0.0
-
-
-def _pairs(tokens: Floats | float, window: int) -> Floats:
-    growing = np.minimum(tokens, window or np.inf)
-    pairs: Floats = growing * (growing + 1) / 2 + (tokens - growing) * growing
-    return pairs
 
 
 def request_counts(rejection: Ints, reasons: list[str], preemptions: int) -> RequestCounts:

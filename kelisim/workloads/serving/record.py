@@ -147,6 +147,8 @@ class ReplicaLine:
     """Of the pool."""
     use_s: float = 0.0
     """The pool's use, integrated over time."""
+    drained_s: list[float] = field(default_factory=list)
+    """When it ran out of requests, in the stretch that is kept."""
     fetches: list[KeptFetch] = field(default_factory=list)
 
 

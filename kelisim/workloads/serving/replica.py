@@ -178,6 +178,9 @@ class Replica:
             self._site.on_leaving(self, request)
         if left:
             self._note_use()
+            clip = self._site.books.clip
+            if not self.load and clip.start_s < now_s <= clip.end_s:
+                self.line.drained_s.append(now_s)
 
     def _decoding_s(self, flight: Flight) -> float:
         """What the step would have taken without its prompts."""

@@ -1,0 +1,165 @@
+"""The time of a run of like steps on one replica, and where it goes."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from kelisim.mapping.inference import Mix, Piece, Price
+from kelisim.mapping.inference_deployment import Deployment
+from kelisim.scenario.requests import Floats, Ints
+
+# Without a cache, a step's cost is not linear in the length, so it is sampled at this many.
+_LENGTHS_SAMPLED = 8
+
+
+class Seconds(NamedTuple):
+    """A device's time, by the keys of a breakdown."""
+
+    compute: float = 0.0
+    exposed_tp: float = 0.0
+    host: float = 0.0
+    straggler: float = 0.0
+    exposed_pp: float = 0.0
+    bubble: float = 0.0
+    idle: float = 0.0
+
+    @property
+    def total(self) -> float:
+        return sum(self)
+
+    def plus(self, *others: "Seconds") -> "Seconds":
+        return Seconds(*map(math.fsum, zip(self, *others, strict=True)))
+
+    def times(self, factor: float) -> "Seconds":
+        return Seconds(*(float(seconds * factor) for seconds in self))
+
+
+class Typical(NamedTuple):
+    """The means of a load's requests."""
+
+    prompt: float
+    output: float
+    cached: int
+    """Of the prompt, found in the prefix cache."""
+    decode_steps: float
+    context: float
+    """What a decoding request's query sees, over all steps of all requests."""
+    local_context: float
+    weighted_prompt: float
+    """The length of the prompt that a random prompt token is in."""
+    alike: bool
+    """Outputs are all equally long, so that requests which start together end together."""
+
+    @classmethod
+    def of(cls, deployment: Deployment, prompts: Ints, outputs: Ints) -> "Typical":
+        job, window = deployment.job, deployment.scenario.model.window
+        prompt, output = prompts.astype(np.float64), outputs.astype(np.float64)
+        gain = job.speculative.tokens_per_step if job.speculative else 1
+        later_tokens = max(1.0, (output - 1).sum())
+        context, local_context = (
+            (causal_pairs(prompt + output - 1, reach) - causal_pairs(prompt, reach)).sum()
+            / later_tokens
+            for reach in (0, window)
+        )
+        shared = min(job.shared_prefix_len, prompt.min() - 1) * job.prefix_cache
+        return cls(
+            float(prompt.mean()),
+            float(output.mean()),
+            int(shared // job.block_size * job.block_size) * (len(prompt) > deployment.parallel.dp),
+            float(np.ceil((output - 1) / gain).mean()),
+            float(context),
+            float(local_context),
+            float(prompt @ prompt / prompt.sum()),
+            bool(output.min() == output.max()),
+        )
+
+    @property
+    def fresh(self) -> float:
+        return self.prompt - self.cached
+
+
+def causal_pairs(tokens: Floats | float, window: int) -> Floats:
+    """The keys that the first `tokens` queries of a sequence see, in all."""
+    growing = np.minimum(tokens, window or np.inf)
+    pairs: Floats = growing * (growing + 1) / 2 + (tokens - growing) * growing
+    return pairs
+
+
+class Pipeline:
+    """The slowest replica's stages."""
+
+    def __init__(self, deployment: Deployment, typical: Typical) -> None:
+        self._deployment = deployment
+        self._typical = typical
+        stages, probe = range(deployment.parallel.pp), deployment.steps.of(Mix(1, 1, 1))
+        replica = max(
+            range(deployment.parallel.dp),
+            key=lambda r: sum(deployment.costs(r, s).price(probe).seconds for s in stages),
+        )
+        self._stages = [deployment.costs(replica, stage) for stage in stages]
+        ranks = [deployment.ranks(replica, stage) for stage in stages]
+        self._pairs = [
+            deployment.machine.communicator(np.stack(ranks[stage : stage + 2], axis=1))
+            for stage in stages[:-1]
+        ]
+
+    def turn(self, lanes: float, decodes: float, prompt_tokens: float = 0) -> Seconds:
+        """In which each of `lanes` batches runs one step, with this much in it on average."""
+        seconds = Seconds()
+        for share, mix in self._mixes(decodes, prompt_tokens):
+            if share and (mix.decodes or mix.pieces):
+                seconds = seconds.plus(self._turn(lanes, mix).times(share))
+        return seconds
+
+    def _mixes(self, decodes: float, prompt_tokens: float) -> Iterator[tuple[float, Mix]]:
+        """Whole batches, and the share of the steps that each stands for."""
+        typical, fewer = self._typical, math.floor(decodes + 1e-9)
+        pieces = self._pieces(prompt_tokens)
+        more = max(0.0, decodes - fewer)
+        for share, count in ((1 - more, fewer), (more, fewer + 1)):
+            if self._deployment.job.kv_cache or not count:
+                yield (
+                    share,
+                    Mix(count, count * typical.context, count * typical.local_context, pieces),
+                )
+                continue
+            for sample in range(_LENGTHS_SAMPLED):
+                spread = (sample + 0.5) / _LENGTHS_SAMPLED - 0.5
+                length = max(1, round(typical.context + spread * (typical.output - 1)))
+                yield share / _LENGTHS_SAMPLED, Mix(pieces=[Piece(0, length, True, count), *pieces])
+
+    def _pieces(self, tokens: float) -> list[Piece]:
+        if not tokens:
+            return []
+        typical = self._typical
+        length = max(typical.cached + 1, round(typical.weighted_prompt))
+        fresh = length - typical.cached
+        if tokens >= fresh:
+            return [Piece(typical.cached, length, True, tokens / fresh)]
+        start = typical.cached + round((fresh - tokens) / 2)  # the mean chunk lies in the middle
+        end = start + max(1, round(tokens))
+        return [Piece(start, end, tokens >= typical.fresh / 2, tokens / (end - start))]
+
+    def _turn(self, lanes: float, mix: Mix) -> Seconds:
+        """A batch's way through all stages, or the slowest stage's work on all batches."""
+        deployment = self._deployment
+        step = deployment.steps.of(mix)
+        prices = [stage.price(step) for stage in self._stages]
+        size_bytes = deployment.cut.message_bytes(step.passes[0].tokens)
+        overhead_s = deployment.machine.stack.collective_overhead
+        messages_s = [pair.seconds("send_recv", size_bytes) + overhead_s for pair in self._pairs]
+        stages_s = [price.seconds for price in prices]
+        turn_s = max(sum(stages_s) + sum(messages_s), lanes * max(stages_s + messages_s))
+        busy = Price(*(lanes * sum(column) / len(prices) for column in zip(*prices, strict=True)))
+        slack_s = max(0.0, turn_s - busy.seconds) if self._pairs else 0.0
+        exposed_s = min(slack_s, lanes * sum(messages_s) / len(prices))
+        return Seconds(
+            compute=busy.compute_s,
+            exposed_tp=busy.tp_s,
+            host=busy.host_s,
+            straggler=busy.straggler_s,
+            exposed_pp=exposed_s,
+            bubble=slack_s - exposed_s,
+        )

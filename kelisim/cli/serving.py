@@ -1,0 +1,25 @@
+"""Commands that only serving has."""
+
+from typing import Annotated
+
+import typer
+
+from kelisim.cli.common import AsJson, ScenarioFile, Settings, progress_bar, report
+
+
+def capacity(
+    scenario: ScenarioFile,
+    settings: Settings = None,
+    seeds: Annotated[
+        int, typer.Option(min=1, max=100, help="How many random streams of requests to try.")
+    ] = 3,
+    as_json: AsJson = False,
+) -> None:
+    """The highest arrival rate that meets the SLO, with its range over seeds."""
+    from kelisim import api
+    from kelisim.export.serving_tables import capacity_renderables
+
+    loaded = api.load(scenario, settings or ())
+    with progress_bar("Trying rates") as progress:
+        found = api.capacity(loaded, seeds=seeds, progress=progress)
+    report(found, as_json, lambda: capacity_renderables(found), found.warnings)

@@ -1,0 +1,65 @@
+"""The table of requests, which can be played again as a trace."""
+
+import csv
+import io
+import math
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kelisim.errors import ScenarioError
+from kelisim.export.output import whole_file
+from kelisim.run.outcome import Outcome
+
+_ROWS_AT_ONCE = 20_000
+
+
+def write_requests(outcome: Outcome, path: str | os.PathLike[str]) -> None:
+    """One row for each request; a cell is empty where its figure is undefined.
+
+    No cell holds text from the user, so none can be taken for a formula.
+    """
+    columns = dict(_columns(outcome))
+    with whole_file(path) as file:
+        file.write(f"{','.join(columns)}\n".encode())
+        for first in range(0, len(columns["request"]), _ROWS_AT_ONCE):
+            text = io.StringIO()
+            part = (_cells(column[first : first + _ROWS_AT_ONCE]) for column in columns.values())
+            csv.writer(text, lineterminator="\n").writerows(zip(*part, strict=True))
+            file.write(text.getvalue().encode())
+
+
+def _columns(outcome: Outcome) -> Iterator[tuple[str, NDArray[Any]]]:
+    table, job = outcome.request_table, outcome.scenario.inference
+    if table is None or job is None:
+        raise ScenarioError("only a played inference run has a table of requests.")
+    ledger = table.ledger
+
+    def if_completed(column: NDArray[Any]) -> NDArray[Any]:
+        return np.where(table.completed, column, math.nan)
+
+    yield "request", np.arange(len(table))
+    for name in ("arrival_s", "input_len", "output_len"):
+        yield name, getattr(ledger, name)
+    yield "status", np.array(["rejected", "completed"], object)[table.completed.astype(int)]
+    for name in ("ttft_s", "tpot_s", "latency_s"):
+        yield name, getattr(table, name)
+    yield "first_token_s", ledger.first_token_s
+    yield "finish_s", ledger.finish_s
+    for cause, part_s in table.parts_s().items():
+        yield cause.replace("'", "").replace(" ", "_") + "_s", if_completed(part_s)
+    yield "preemptions", ledger.preemptions
+    yield "cached_tokens", ledger.cached_tokens
+    yield "replica", np.where(table.completed, ledger.replica.astype(object), "")
+    yield "warmup", (~ledger.measured).astype(int)
+    if job.slo:
+        yield "meets_slo", table.meets(job.slo).astype(int)
+    yield "reason", np.array(ledger.reasons, object)[ledger.rejection]
+
+
+def _cells(column: NDArray[Any]) -> list[Any]:
+    values: list[Any] = column.tolist()
+    return ["" if math.isnan(x) else x for x in values] if column.dtype.kind == "f" else values

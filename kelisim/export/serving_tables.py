@@ -1,0 +1,104 @@
+"""Serving results for the terminal."""
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from kelisim.run.outcome import Gaps, Outcome
+from kelisim.studies.capacity import Capacity
+from kelisim.units import format_memory, format_time
+
+_LATENCIES = {
+    "ttft_s": "Time to first token",
+    "tpot_s": "Time per output token",
+    "itl_s": "Gap between tokens",
+    "latency_s": "Whole request",
+}
+
+
+def summary_rows(outcome: Outcome) -> list[tuple[str, str]]:
+    return list(_summary(outcome))
+
+
+def _summary(outcome: Outcome) -> Iterator[tuple[str, str]]:
+    requests, kv = outcome.requests, outcome.kv
+    assert requests and kv
+    yield (
+        "Throughput",
+        f"{_rate(outcome.tokens_per_s)} tokens/s, of which {_rate(outcome.output_tokens_per_s)} "
+        f"output; {_rate(outcome.requests_per_s)} requests/s",
+    )
+    counts = [f"{requests.completed:,} completed in {outcome.steps:,} steps"]
+    counts += [f"{requests.rejected:,} rejected"] * bool(requests.rejected)
+    counts += [f"{requests.preemptions:,} preemptions"] * bool(requests.preemptions)
+    yield "Requests", ", ".join(counts)
+    if outcome.slo_attained is not None and (slo := outcome.scenario.inference_job().inference.slo):
+        verdict = "met" if outcome.slo_attained >= slo.attainment else "missed"
+        yield (
+            "Goodput",
+            f"{_rate(outcome.goodput_per_s)} requests/s; {outcome.slo_attained:.2%} meet the SLO "
+            f"(the goal of {100 * slo.attainment:g}% is {verdict})",
+        )
+    if kv.bytes_per_token:
+        parts = [
+            f"{kv.capacity_tokens:,} tokens of {format_memory(kv.bytes_per_token)}",
+            f"{kv.peak_use:.1%} used at the peak",
+        ]
+        parts += [f"{kv.prefix_hit_rate:.1%} of prompts cached"] if kv.prefix_hit_rate else []
+        yield "KV cache", ", ".join(parts)
+
+
+def _rate(per_s: float | None) -> str:
+    return f"{per_s:,.0f}" if per_s and per_s >= 100 else f"{per_s or 0:.3g}"
+
+
+def _table(first: str, *figures: str) -> Table:
+    table = Table(box=None, pad_edge=False)
+    table.add_column(first)
+    for name in figures:
+        table.add_column(name, justify="right")
+    return table
+
+
+def renderables(outcome: Outcome) -> list[RenderableType]:
+    found = {label: getattr(outcome, name) for name, label in _LATENCIES.items()}
+    rows = {label: figures for label, figures in found.items() if figures}
+    names = ("mean", "p50", "p90", "p99") if outcome.request_table else ("mean",)
+    table = _table("Latency", *names)
+    for label, figures in rows.items():
+        table.add_row(label, *(format_time(getattr(figures, name)) for name in names))
+    return [table] if rows else []
+
+
+def gap_renderables(gaps: Gaps) -> list[RenderableType]:
+    table = _table("A request's time goes to", "slowest 1%", "share", "all")
+    total_s = sum(waited.slowest_s for waited in gaps.waits)
+    for waited in gaps.waits:
+        if waited.mean_s > 1e-9 * total_s:
+            share = f"{waited.slowest_s / total_s:.0%}"
+            table.add_row(
+                waited.cause, format_time(waited.slowest_s), share, format_time(waited.mean_s)
+            )
+    return [table] if gaps.waits else []
+
+
+def capacity_renderables(capacity: Capacity) -> list[RenderableType]:
+    headline = (
+        f"Capacity: {_rate(capacity.rate_per_s)} requests/s, from {_rate(capacity.low_per_s)} to "
+        f"{_rate(capacity.high_per_s)} over {len(capacity.seeds)} seeds"
+    )
+    table = _table("Seed", "requests/s", "meet the SLO", "p99 TTFT", "p99 TPOT", "limited by")
+    for each in capacity.seeds:
+        times = (
+            format_time(p99_s) if p99_s else "" for p99_s in (each.ttft_p99_s, each.tpot_p99_s)
+        )
+        table.add_row(
+            str(each.seed),
+            _rate(each.rate_per_s),
+            f"{each.slo_attained:.1%}",
+            *times,
+            each.limited_by,
+        )
+    return [Text(headline, style="bold"), table]

@@ -1,0 +1,88 @@
+"""The closed forms of an inference run, as a result."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from kelisim.analysis.figures import BREAKDOWN_KEYS, Percentiles, Totals
+from kelisim.analysis.serving import totals
+from kelisim.analysis.serving.figures import KvUse
+from kelisim.analytic import inference as analytic
+from kelisim.errors import ScenarioError
+from kelisim.mapping.inference_deployment import Deployment
+from kelisim.run.outcome import Outcome
+from kelisim.scenario.inference_load import Load
+from kelisim.scenario.inference_rules import idle_settings
+
+
+def closed_form(deployment: Deployment, load: Load) -> analytic.Estimate | None:
+    """None where there is none: for separate pools, or with no request that can be served."""
+    served = np.flatnonzero(deployment.rejections(load)[0] == 0)
+    if deployment.job.disaggregated or not len(served):
+        return None
+    return analytic.estimate(deployment, load, served)
+
+
+def totals_of(found: analytic.Estimate) -> Totals:
+    return Totals(found.total_s, dict.fromkeys(BREAKDOWN_KEYS, 0.0) | found.seconds._asdict())
+
+
+def estimated(deployment: Deployment, load: Load) -> Outcome:
+    job, (rejection, reasons) = deployment.job, deployment.rejections(load)
+    requests = totals.request_counts(rejection, reasons, 0)
+    found = closed_form(deployment, load)
+    if found is None:
+        problem = "separate prefill and decode pools have no closed form. Use `kelisim run`."
+        if not requests.completed:
+            problem = f"no request can be served: {'; '.join(requests.rejected_for)}."
+        raise ScenarioError(problem, "inference", deployment.scenario.origin.file)
+    input_len, output_len = load.input_len[rejection == 0], load.output_len[rejection == 0]
+    later_tokens = float(output_len.mean()) - 1
+    gain = job.speculative.tokens_per_step if job.speculative else 1
+
+    def mean(seconds: float) -> Percentiles:
+        return Percentiles(*[seconds] * (4 if requests.completed == 1 else 1))
+
+    widest = min(job.max_batched_tokens, round(found.running * float(input_len.max())))
+    if not job.kv_cache:
+        widest = round(found.running * float((input_len + output_len - 1).max()))
+    return Outcome(
+        scenario=deployment.scenario,
+        total_s=found.total_s,
+        breakdown_s=totals_of(found).breakdown_s,
+        tokens_per_s=int(input_len.sum() + output_len.sum()) / found.total_s,
+        output_tokens_per_s=int(output_len.sum()) / found.total_s,
+        requests_per_s=requests.completed / found.total_s,
+        mfu=totals.mfu(deployment, input_len, output_len, found.cached_tokens, found.total_s),
+        memory=totals.memory(deployment, 0, found.pool_use, widest),
+        analytic=totals_of(found),
+        ttft_s=mean(found.ttft_s),
+        tpot_s=mean(found.decode_s / later_tokens) if later_tokens else None,
+        itl_s=Percentiles(found.decode_s / later_tokens * gain) if later_tokens else None,
+        latency_s=mean(found.ttft_s + found.decode_s),
+        last_first_token_s=found.last_first_token_s,
+        steps=round(found.steps),
+        requests=requests,
+        kv=KvUse(deployment.kv_bytes_per_token, deployment.capacity_tokens, found.pool_use),
+        warnings=[
+            *idle_settings(deployment.scenario.inference_job()),
+            *totals.rejection_warnings(requests),
+            *_caveats(deployment, load, found),
+        ],
+    )
+
+
+def _caveats(deployment: Deployment, load: Load, found: analytic.Estimate) -> Iterator[str]:
+    job = deployment.job
+    if found.overloaded:
+        yield "Overload: requests arrive faster than they can be served. Lower the rate."
+    if job.slo:
+        yield "The closed form gives means only, so not the share that meets the SLO."
+    if any(job.warmup):
+        yield "The closed form's means include the warm-up."
+    if job.speedup:
+        yield "The closed form takes the trace's requests to arrive at a steady mean rate."
+    if load.hashed and job.prefix_cache:
+        yield "The closed form leaves out the prefixes that the trace's prompts share."
+    if found.preempts:
+        yield "The KV cache overfills. The closed form does not count preemptions, only their cost."
