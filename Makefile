@@ -8,7 +8,7 @@ demo: .venv/.installed
 	$(BIN)/kelisim run examples/gpt3-175b.yaml --trace out/gpt3-175b.pftrace
 
 test: .venv/.installed
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist loadgroup
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

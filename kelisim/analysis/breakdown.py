@@ -48,6 +48,9 @@ class Breakdown:
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
         self.insides = Insides()
+        piped = any(line.ranks.pipeline_rank for line in timeline.devices)
+        self.finished_early = "bubble" if piped else "straggler"
+        """The key of the time in which a device has ended its step and others have not."""
         ranks = sum(len(line.ranks.ranks) for line in timeline.devices)
         self.devices = [
             self._device(line, len(line.ranks.ranks) / ranks) for line in timeline.devices
@@ -58,7 +61,9 @@ class Breakdown:
         )
 
     def _device(self, line: DeviceLine, weight: float) -> DeviceTime:
-        work, pauses, waits = [], [], []
+        work: list[Span] = []
+        pauses: list[Span] = []
+        waits: list[Wait] = []
         for span in line.spans:
             if isinstance(span, Stall):
                 waits += waits_in(span, line.ranks.name)
@@ -69,7 +74,7 @@ class Breakdown:
             other_s[wait.key] += wait.end_s - wait.start_s
         for span in pauses:
             other_s[span.label.cause] += span.end_s - span.start_s
-        other_s["bubble"] += self.timeline.total_s - line.spans[-1].end_s
+        other_s[self.finished_early] += self.timeline.total_s - line.spans[-1].end_s
         seconds = np.array([other_s[key] for key in BREAKDOWN_KEYS])
         for label, count in Counter(span.label for span in work if not span.slowed).items():
             inside = self.insides[label]
@@ -91,7 +96,7 @@ class Breakdown:
         *by_kind, (hidden_s, total_s) = np.asarray(
             sum(device.weight * self._overlap_on(device, alone) for device in self.devices)
         ).tolist()
-        traffic = {
+        traffic: dict[str, TrafficTime] = {
             kind: TrafficTime(kind_hidden_s, self.seconds[exposed_key(kind)])
             for kind, (kind_hidden_s, kind_total_s) in zip(_KINDS, by_kind, strict=True)
             if kind_total_s

@@ -29,4 +29,4 @@ def shared_by_each(edges: Times, ordered: Times) -> Times:
     covered = np.cumsum(ordered[:, 1] - ordered[:, 0])
     so_far = np.stack([np.append(0, covered[:-1]), covered], axis=1)
     within = np.interp(edges, ordered.ravel(), so_far.ravel())
-    return within[:, 1] - within[:, 0]  # type: ignore[no-any-return]
+    return np.asarray(within[:, 1] - within[:, 0])

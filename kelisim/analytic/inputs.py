@@ -7,8 +7,8 @@ from functools import cache
 import numpy as np
 
 from kelisim.analytic.memory import Sizes
+from kelisim.analytic.numbers import KEYS, Plan, State, Work
 from kelisim.analytic.pipeline import Array
-from kelisim.analytic.step import KEYS, Plan, State, Work
 from kelisim.mapping.grid import Group, traffic_kind
 from kelisim.mapping.layout import OPTIMIZER_PIECES, Layout, Part, optimizer_call
 from kelisim.mapping.machine import Machine
@@ -44,6 +44,24 @@ def plan_of(layout: Layout) -> Plan:
         training.zero_stage if parallel.dp * parallel.cp > 1 else 0,
         training.offload,
         layout.machine.stack.overlap_slowdown,
+        *_shared_links(layout.machine),
+    )
+
+
+def _shared_links(machine: Machine) -> tuple[Array, float]:
+    """Two kinds of traffic are taken to share links if both leave their node, or neither does."""
+    system = machine.scenario.system
+
+    def leaves(group: Group) -> bool:
+        nodes = machine.grid.groups(group, 0)[0] // system.devices_per_node
+        return bool(nodes[0] != nodes[-1])
+
+    groups: dict[str, Group] = {"exposed_tp": "tp", "exposed_cp": "cp", "exposed_ep": "ep"}
+    shared = [key in groups and leaves(groups[key]) == leaves("dp") for key in KEYS]
+    nics = (system.nic.per_node or system.devices_per_node) / system.devices_per_node
+    on_host_link = min(1.0, nics * system.nic.bandwidth / system.device.host_bandwidth)
+    return np.array(shared, float), on_host_link * (
+        leaves("dp") and not system.slow_memory.bandwidth
     )
 
 
@@ -155,6 +173,19 @@ class _DataParallel:
         size_bytes = self._layout.per_parameter.sent_weights * (self._op == "reduce_scatter")
         return self._seconds(units, ("dp", "expert_dp"), "all_gather", (size_bytes,) * 2, rank)
 
+    def both_s(self, units: Sequence[Unit]) -> float:
+        """While one of the two waits out its latency, the other has the links."""
+        reduce_s, gather_s = self.reduce_s(units), self.gather_s(units)
+        machine, each = self._layout.machine, self._layout.per_parameter
+        size_bytes = sum(unit.dense_parameters for unit in units) * each.sent_weights
+        if not (gather_s and self._layout.training.zero_stage == 3 and machine.grid.size("dp") > 1):
+            return reduce_s + gather_s
+        gather = Collective("state", "dp", "all_gather", size_bytes)
+        latency_s = sum(
+            leg.latency_s for leg in machine.plan(gather, machine.siblings("dp", 0)).legs
+        )
+        return max(reduce_s, gather_s, reduce_s + gather_s - 2 * latency_s)
+
     def _seconds(
         self,
         units: Sequence[Unit],
@@ -212,6 +243,7 @@ def state_of(layout: Layout) -> State:
         unit_reduce_s=by_unit(dp.reduce_s),
         unit_replicas_s=by_unit(dp.replicas_s),
         unit_gather_s=by_unit(dp.gather_s),
+        unit_both_s=by_unit(dp.both_s),
         unit_fetch_s=np.array([fetch_s(u) * ("weights" in training.offload) for u in layout.units]),
         reduce_s=by_chunk(dp.reduce_s) + by_chunk(dp.replicas_s),
         gather_s=by_chunk(dp.gather_s),
@@ -230,8 +262,6 @@ def _units(parts: Iterable[Part]) -> tuple[Unit, ...]:
 def _last_bucket(layout: Layout) -> float:
     """The embedding is too short to hide the layer after it, so both count."""
     first, training = layout.stages[0], layout.training
-    if training.zero_stage == 3 and layout.parallel.pp > 1:
-        return 1.0
     ends = layout.parameters(first[:2])
     return min(1.0, max(ends, training.bucket_parameters) / layout.parameters(first))
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kelisim.analytic.numbers import EMBEDDING, HEAD, Plan
 from kelisim.analytic.pipeline import FORMULAS, Array
-from kelisim.analytic.step import EMBEDDING, HEAD, Plan
 
 # Layers' worth on the device of what streams through it: one in use, and one on its way.
 _IN_TRANSIT = 2
@@ -34,14 +34,17 @@ def peak_bytes(plan: Plan, sizes: Sizes, microbatches: Array) -> dict[str, Array
     held = formulas.held(ranks, chunks, microbatches[..., None])
     units = (held[..., None] * plan.counts).sum(axis=-2)
     kept = sizes.saved_bytes[..., None, :] * units
-    if formulas.split:  # all but the microbatches that are still on their way wait for a W
-        waiting = np.minimum(np.arange(ranks) + 1, held[..., -1])[..., None] * plan.counts[:, -1]
-        kept = kept + (sizes.owed_bytes - sizes.saved_bytes)[..., None, :] * waiting
     activations = kept[..., :HEAD].sum(axis=-1)
     if "activations" in plan.offload:
         layer_bytes = sizes.saved_bytes[..., 1:HEAD].max(axis=-1, keepdims=True)
         staying = np.minimum(activations, kept[..., EMBEDDING] + (_IN_TRANSIT + 1) * layer_bytes)
         kinds["slow"], activations = kinds["slow"] + activations - staying, staying
+    if formulas.split:
+        # ZB-H1 puts off more weight gradients on each rank; ZB-V, until the end, hardly any.
+        put_off = np.minimum(np.arange(ranks) * (chunks == 1) + 1, held[..., -1])
+        replaced = 0 if "activations" in plan.offload else sizes.saved_bytes
+        owed = (sizes.owed_bytes - replaced)[..., None, :] * plan.counts[:, -1]
+        activations = activations + put_off * owed[..., :HEAD].sum(axis=-1)
     # One microbatch's logits are gone before backward reaches a layer and needs its buffers.
     present = plan.counts.sum(axis=1) > 0
     working = sizes.working_bytes[..., None, :] * present

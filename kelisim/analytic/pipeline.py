@@ -31,7 +31,7 @@ class Pipeline(NamedTuple):
 
     @property
     def ranks(self) -> int:
-        return self.forward.shape[-2]  # type: ignore[no-any-return]
+        return int(self.forward.shape[-2])
 
     @property
     def down(self) -> Array:
@@ -59,11 +59,11 @@ class Passes(NamedTuple):
 
 def before(values: Array) -> Array:
     """For each rank, the sum over the ranks ahead of it."""
-    return values.cumsum(axis=-1) - values
+    return np.asarray(values.cumsum(axis=-1) - values)
 
 
 def after(values: Array) -> Array:
-    return values.sum(axis=-1, keepdims=True) - values.cumsum(axis=-1)  # type: ignore[no-any-return]
+    return np.asarray(values.sum(axis=-1, keepdims=True) - values.cumsum(axis=-1))
 
 
 def excess(values: Array) -> Array:
@@ -154,14 +154,16 @@ def zb_v(pipe: Pipeline) -> Passes:
     # The last one has the rest of the V to go, beside the weight gradients that were put off.
     put_off = np.minimum(m, rank + 1) * w[..., 0] + np.minimum(m, rank) * w[..., 1]
     drain = excess(before(i[..., 0] + pipe.down) + w[..., :1, 0] - put_off)
-    paths = start + m * (f + i + w).sum(axis=-1) + blocked + drain
+    # Each microbatch short of a full V leaves a hole as long as an input gradient.
+    holes = np.clip(2 * pipe.ranks - 1 - m, 0, m - 1) * i.mean(axis=(-2, -1))[..., None]
+    paths = start + m * (f + i + w).sum(axis=-1) + blocked + drain + holes
     # Or the last microbatch's own way, behind all the others on the first rank.
     last_way = trip_f + trip_i + w[..., :1, 0] + (m - 1) * np.minimum(f + i + w, f + i).max(axis=-1)
     return Passes(np.maximum(paths, last_way).max(axis=-1), blocked + 2 * messages)
 
 
 def dualpipe_v(pipe: Pipeline) -> Passes:
-    """DeepSeek's bubble of F&B + B - 3W for each rank but one, with the slowest rank's passes."""
+    """DeepSeek's bubble of F&B + B - 3W for each rank but one."""
     f, b, i, w = (each.mean(axis=-1) for each in pipe[:4])
     m, saving, messages = pipe.microbatches, pipe.pair_saving.mean(axis=-1), pipe.down + pipe.up
     pairs = 2 * (m - pipe.ranks) - pipe.below - (pipe.below == 0)
@@ -169,13 +171,15 @@ def dualpipe_v(pipe: Pipeline) -> Passes:
     # A pair starts when both its inputs have come, so nothing hides their messages.
     exposed = pairs * messages / 2 if pipe.overlapped else 2 * m * messages
     work = 2 * m * (f + b) - pairs * saving + parted * (i + w - b) + exposed
-    bubble = np.maximum(f, f + 2 * b - saving - 3 * w) + 2 * messages
-    bubble = (pipe.ranks - 1) * bubble.mean(axis=-1)
-    return Passes(work.max(axis=-1) + bubble, exposed + 2 * messages)
+    bubble = (pipe.ranks - 1) * (f + 2 * b - saving - 3 * w + messages).mean(axis=-1, keepdims=True)
+    # A rank whose passes are longer than the others' fills that much more of its waits.
+    longer = 2 * (f + b - (f + b).mean(axis=-1, keepdims=True))
+    waits = np.maximum(before(pipe.forward[..., 0] + pipe.down), bubble - (pipe.ranks - 1) * longer)
+    return Passes((work + waits).max(axis=-1), exposed + 2 * messages)
 
 
 def _gpipe_held(pipe_ranks: int, chunks: int, m: Array) -> Array:
-    return m[..., None] * np.ones((pipe_ranks, 1))
+    return np.asarray(m[..., None] * np.ones((pipe_ranks, 1)))
 
 
 def _one_f_one_b_held(pipe_ranks: int, chunks: int, m: Array) -> Array:
@@ -190,12 +194,12 @@ def _interleaved_held(pipe_ranks: int, chunks: int, m: Array) -> Array:
     size = (m // np.maximum(1, m // pipe_ranks))[..., None]
     warmup = 2 * np.arange(pipe_ranks)[::-1, None] + (chunks - 1) * size
     rounds, rest = np.divmod(np.minimum(warmup + 1, m[..., None] * chunks), size * chunks)
-    return rounds * size + np.clip(rest - size * np.arange(chunks), 0, size)  # type: ignore[no-any-return]
+    return rounds * size + np.clip(rest - size * np.arange(chunks), 0, size)
 
 
 def _zb_v_held(pipe_ranks: int, chunks: int, m: Array) -> Array:
     back = np.arange(1, pipe_ranks + 1)
-    return np.minimum(m[..., None], np.stack([2 * pipe_ranks - back, back], axis=-1))
+    return np.asarray(np.minimum(m[..., None], np.stack([2 * pipe_ranks - back, back], axis=-1)))
 
 
 def _dualpipe_v_held(pipe_ranks: int, chunks: int, m: Array) -> Array:

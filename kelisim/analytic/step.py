@@ -1,80 +1,22 @@
-"""A training step's time in closed form, from numbers alone.
-
-Arrays may have any leading axes, one for each plan, so that a search ranks many with this code.
-"""
+"""A training step's time in closed form: its passes, and the traffic at its two edges."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from kelisim.analytic.pipeline import FORMULAS, Array, Pipeline, before, excess
-
-KEYS = ("compute", "recompute", "exposed_tp", "exposed_cp", "exposed_ep", "host")
-"""The last axis of `Work.unit_s`."""
-FORWARD, BACKWARD, INPUT_GRAD, WEIGHT_GRAD, PAIR_SAVING = range(5)
-EMBEDDING, HEAD = 0, -1
-
-
-class Plan(NamedTuple):
-    """What the plans that are ranked together have in common."""
-
-    schedule: str
-    counts: Array
-    """By rank, chunk and unit: the embedding, each kind of layer, and the head."""
-    pp_overlap: bool
-    dp_overlap: bool
-    zero_stage: int
-    """0 where there is one data-parallel rank."""
-    offload: tuple[str, ...]
-    overlap_slowdown: float
-
-    @property
-    def streams_weights(self) -> bool:
-        return self.zero_stage == 3 and len(self.counts) == 1
-
-    @property
-    def streams_gradients(self) -> bool:
-        return self.zero_stage == 2 or self.streams_weights
-
-    @property
-    def layer_mix(self) -> Array:
-        """Each unit's share of the layers."""
-        layers = self.counts.sum(axis=(0, 1))
-        layers[[EMBEDDING, HEAD]] = 0
-        return layers / layers.sum()  # type: ignore[no-any-return]
-
-
-class Work(NamedTuple):
-    """What depends on the microbatch."""
-
-    microbatches: Array
-    unit_s: Array
-    """By rank (or one for all), pass, unit and `KEYS`."""
-    hop_s: Array
-    """By rank: a message to the next."""
-    regather_s: Array
-    """Of a message that came in parts."""
-    activations_s: Array
-    """By unit: its saved activations, to or from slow memory."""
-
-
-class State(NamedTuple):
-    """What depends only on the parameters. Collectives are by unit, or by rank and chunk."""
-
-    unit_reduce_s: Array
-    unit_replicas_s: Array
-    unit_gather_s: Array
-    unit_fetch_s: Array
-    reduce_s: Array
-    gather_s: Array
-    last_bucket: float
-    """The share of the first stage's parameters that its backward finishes last."""
-    optimizer_s: Array
-    optimizer_traffic_s: Array
-    """By rank: what offload adds to the optimizer step."""
-    closing_s: float
-    """The tied embedding's all-reduce, and the gradients' norm."""
-    host_s: float
+from kelisim.analytic.numbers import (
+    BACKWARD,
+    EMBEDDING,
+    FORWARD,
+    HEAD,
+    INPUT_GRAD,
+    KEYS,
+    Plan,
+    State,
+    Work,
+)
+from kelisim.analytic.pipeline import FORMULAS, Array, Passes, Pipeline, before, excess
+from kelisim.analytic.streaming import Streamed, streamed
 
 
 class Estimate(NamedTuple):
@@ -84,42 +26,67 @@ class Estimate(NamedTuple):
 
 
 def step_time(plan: Plan, work: Work, state: State) -> Estimate:
-    formulas, m = FORMULAS[plan.schedule], work.microbatches[..., None]
-    own_s = work.unit_s.sum(axis=-1)
-    streamed = _streamed(plan, work, state, own_s)
-    unit_s = own_s + sum(streamed.values())
-    chunk_s = np.moveaxis(unit_s @ plan.counts.swapaxes(-1, -2), -2, 0)
-    regather_s = work.regather_s[..., None, None]
-    chunk_s[FORWARD] += regather_s * (1 - plan.counts[..., EMBEDDING])
-    chunk_s[BACKWARD : INPUT_GRAD + 1] += regather_s * (1 - plan.counts[..., HEAD])
-    pipe = Pipeline(*chunk_s, work.hop_s, m, plan.pp_overlap)  # type: ignore[call-arg]
-    passes = formulas.passes(pipe)
-    gather = _gathering(plan, state, pipe)
-    reduce = _reducing(plan, state, pipe, split=formulas.split)
+    m, side = work.microbatches[..., None], streamed(plan, work, state)
+    pipe, passes = _passes(plan, work, side)
+    gather = _gathering(plan, state, pipe, side.slowdown[..., None])
+    reduce = _reducing(plan, state, pipe, side.slowdown[..., None])
     # Replicas reduce on a stream of their own, which holds up nothing but the end of the step.
-    reductions = m / _run_length(plan, m) if plan.streams_gradients else 0
+    reductions = m / plan.run_length(m) * plan.streams_gradients
     replicas_s = (reductions * (plan.counts @ state.unit_replicas_s).sum(axis=-1)).max(axis=-1)
-    closing_s = state.optimizer_s + state.optimizer_traffic_s + gather.after_s
     backlog_s = excess(replicas_s - passes.total_s)
+    closing_s = state.optimizer_s + state.optimizer_traffic_s + gather.after_s
     total_s = state.host_s + gather.delay_s + passes.total_s + backlog_s + reduce.delay_s
     total_s = total_s + state.closing_s + closing_s.max(axis=-1)
 
-    played = _passes_played(plan, m)
-    visits = played[..., None] * plan.counts.sum(axis=1)[:, None, :] / len(plan.counts)
-    breakdown = dict(zip(KEYS, np.einsum("...rpu,...rpuk->k...", visits, work.unit_s), strict=True))
-    breakdown |= {"offload": state.optimizer_traffic_s.mean(), "exposed_dp": backlog_s}
-    for key, seconds in streamed.items():
-        breakdown[key] = breakdown[key] + (visits * seconds).sum(axis=(-3, -2, -1))
-    messages = 2 * (plan.counts.shape[1] - 1 / len(plan.counts)) * work.microbatches
-    breakdown["exposed_tp"] += messages * work.regather_s
-    breakdown["exposed_dp"] += (gather.own_s + gather.after_s + reduce.own_s).mean(axis=-1)
-    breakdown["exposed_pp"] = passes.messages_s.mean(axis=-1) + state.closing_s * 2 / max(
-        2, pipe.ranks
-    )
-    breakdown["compute"] += (gather.slowed_s + reduce.slowed_s).mean(axis=-1)
-    breakdown["optimizer"] = state.optimizer_s.mean()
-    breakdown["host"] += state.host_s
-    return Estimate(total_s, breakdown)
+    ranks, chunks, _ = plan.counts.shape
+    visits = _passes_played(plan, m)[..., None] * plan.counts.sum(axis=1)[:, None, :] / ranks
+    seconds = dict(zip(KEYS, np.einsum("...rpu,...rpuk->k...", visits, work.unit_s), strict=True))
+    seconds["offload"] = 0 * total_s + state.optimizer_traffic_s.mean()
+    seconds["optimizer"] = 0 * total_s + state.optimizer_s.mean()
+    seconds["exposed_dp"] = backlog_s + (gather.own_s + gather.after_s + reduce.own_s).mean(axis=-1)
+    seconds["exposed_pp"] = passes.messages_s.mean(axis=-1) + 2 * state.closing_s / ranks
+    seconds["exposed_tp"] += 2 * (chunks - 1 / ranks) * work.microbatches * work.regather_s
+    seconds["compute"] += (gather.slowed_s + reduce.slowed_s).mean(axis=-1)
+    seconds["host"] += state.host_s
+    for key, added_s in side.added_s.items():
+        seconds[key] += (visits * added_s).sum(axis=(-3, -2, -1))
+    return Estimate(total_s, seconds)
+
+
+def _passes(plan: Plan, work: Work, side: Streamed) -> tuple[Pipeline, Passes]:
+    def by_chunk(unit_s: Array) -> Array:
+        return np.moveaxis(unit_s @ plan.counts.swapaxes(-1, -2), -2, 0)
+
+    m = work.microbatches[..., None]
+    chunk_s = by_chunk(work.unit_s.sum(axis=-1))
+    regather_s = work.regather_s[..., None, None]
+    chunk_s[FORWARD] += regather_s * (1 - plan.counts[..., EMBEDDING])
+    chunk_s[BACKWARD : INPUT_GRAD + 1] += regather_s * (1 - plan.counts[..., HEAD])
+    added_s = {key: by_chunk(unit_s) for key, unit_s in side.added_s.items()}
+    whole_s = chunk_s + sum(added_s.values())
+    # One unit's traffic falls between two passes. It lengthens a rank's work, but not the way of
+    # a microbatch through the pipeline, unless the stream stands still for it.
+    inner = 1 - 1 / plan.counts.sum(axis=-1)
+    for key, seconds in added_s.items():
+        chunk_s = chunk_s + seconds * (inner if plan.dp_overlap or key == "offload" else 1)
+    pipe = Pipeline(*chunk_s, work.hop_s, m, plan.pp_overlap)  # type: ignore[call-arg]
+    total_s, messages_s = FORMULAS[plan.schedule].passes(pipe)
+    if added_s:
+        played = np.moveaxis(_passes_played(plan, m), -1, 0)
+        whole, partly = ((played * s.sum(axis=-1)).sum(axis=0) for s in (whole_s, chunk_s))
+        total_s = total_s + whole.max(axis=-1) - partly.max(axis=-1)
+    if "exposed_dp" in added_s and plan.schedule == "interleaved":
+        total_s = total_s + _knock_on_s(plan, pipe, added_s["exposed_dp"][BACKWARD] * inner)
+    return pipe, Passes(total_s, messages_s)
+
+
+def _knock_on_s(plan: Plan, pipe: Pipeline, mean_s: Array) -> Array:
+    """The microbatch that ends a run waits for a reduction on every rank, one after another."""
+    run = plan.run_length(pipe.microbatches)
+    others_s = ((run - 1)[..., None] * mean_s).sum(axis=-2) * (1 - 1 / pipe.ranks)
+    earlier_rounds = pipe.microbatches / run - 1
+    slack_s = pipe.forward.sum(axis=-2)
+    return np.asarray((others_s + earlier_rounds * excess(others_s - slack_s)).sum(axis=-1))
 
 
 def _passes_played(plan: Plan, m: Array) -> Array:
@@ -133,51 +100,6 @@ def _passes_played(plan: Plan, m: Array) -> Array:
     return np.stack([m + 0 * parted, m - parted, parted, parted, -pairs], axis=-1)
 
 
-def _run_length(plan: Plan, m: Array) -> Array:
-    """Backward passes of a chunk for each reduction of streamed gradients."""
-    if plan.streams_weights or plan.schedule != "interleaved":
-        return np.ones_like(m)
-    return m // np.maximum(1, m // len(plan.counts))
-
-
-def _streamed(plan: Plan, work: Work, state: State, own_s: Array) -> dict[str, Array]:
-    """What traffic that runs layer by layer adds to each pass of each unit, by breakdown key."""
-    added: dict[str, Array] = {}
-    if not (plan.streams_gradients or plan.offload):
-        return added
-    reads = np.array([1.0, 1, 1, 0, 0])[:, None]
-    writes = np.array([0.0, 1, 0, 1, 0])[:, None]
-    layer_s = (own_s @ plan.layer_mix)[..., None]
-    # A unit's traffic hides behind its neighbour, a layer. The embedding is too short to hide any,
-    # so it bears its own and its neighbour's.
-    is_embedding = np.arange(own_s.shape[-1]) == EMBEDDING
-    cover_s = np.where(is_embedding, 0, np.where(plan.layer_mix > 0, own_s, layer_s))
-    if plan.streams_gradients:
-        gather_s = reads * state.unit_gather_s * plan.streams_weights
-        gather_s[BACKWARD:, [EMBEDDING, HEAD]] = 0
-        side_s = gather_s + writes * state.unit_reduce_s
-        if plan.dp_overlap:
-            side_s[FORWARD, EMBEDDING] += gather_s[FORWARD] @ plan.layer_mix
-            hidden_s = np.minimum(side_s, cover_s * plan.overlap_slowdown)
-            if not plan.streams_weights:  # the next forward hides what the embedding cannot
-                hidden_s[..., EMBEDDING] = np.minimum(
-                    side_s[:, EMBEDDING], own_s[..., :1, :] @ plan.counts[0].sum(axis=0)
-                )
-        else:
-            side_s, hidden_s = side_s + writes * state.unit_replicas_s, 0 * cover_s
-        share = 1 / _run_length(plan, work.microbatches[..., None, None, None])
-        added["exposed_dp"] = share * (side_s - hidden_s)
-        added["compute"] = share * hidden_s * (1 - 1 / plan.overlap_slowdown)
-        cover_s = cover_s + np.where(is_embedding, 0, added["exposed_dp"] + added["compute"])
-    fetch_s = reads * state.unit_fetch_s + 0 * own_s
-    fetch_s[..., FORWARD, EMBEDDING] += state.unit_fetch_s @ plan.layer_mix
-    moved_s = reads * work.activations_s[..., None, None, :]
-    # Forward stores its activations on the link's other direction; backward fetches them.
-    inward_s = fetch_s + moved_s * (np.arange(5) != FORWARD)[:, None]
-    added["offload"] = excess(np.maximum(inward_s, moved_s) - cover_s)
-    return added
-
-
 class _Exposure(NamedTuple):
     delay_s: Array
     """Of the whole step."""
@@ -188,7 +110,7 @@ class _Exposure(NamedTuple):
     """What follows the optimizer step."""
 
 
-def _gathering(plan: Plan, state: State, pipe: Pipeline) -> _Exposure:
+def _gathering(plan: Plan, state: State, pipe: Pipeline, slowdown: Array) -> _Exposure:
     """Of updated weights: ahead of each chunk's first forward, or after the optimizer."""
     nothing = 0 * pipe.forward[..., 0]
     if plan.zero_stage == 0 or plan.streams_weights:
@@ -196,54 +118,53 @@ def _gathering(plan: Plan, state: State, pipe: Pipeline) -> _Exposure:
     whole_s = nothing + state.gather_s.sum(axis=-1)
     if not plan.dp_overlap and plan.zero_stage < 3:
         return _Exposure(nothing[..., 0], nothing, nothing, whole_s)
-    if not plan.dp_overlap:
-        first_s = state.gather_s[:, 0].sum() + state.gather_s[:, 1:].max(axis=0, initial=0).sum()
-        return _Exposure(nothing[..., 0] + first_s, whole_s, nothing, nothing)
+    if not plan.dp_overlap:  # the first microbatch waits at every stage
+        return _Exposure(whole_s.sum(axis=-1), whole_s, nothing, nothing)
     arrival_s = before(pipe.forward[..., 0] + pipe.down)
-    late_s, hidden_s = _queue(plan, state, pipe, state.gather_s, pipe.forward, arrival_s)
-    slowed_s = hidden_s * (1 - 1 / plan.overlap_slowdown)
+    rounds_s = pipe.round_size[..., None] * pipe.forward
+    late_s, slowed_s = _queue(state, state.gather_s, pipe.forward, rounds_s, arrival_s, slowdown)
     return _Exposure((late_s + slowed_s).max(axis=-1), late_s, slowed_s, nothing)
 
 
-def _reducing(plan: Plan, state: State, pipe: Pipeline, *, split: bool) -> _Exposure:
+def _reducing(plan: Plan, state: State, pipe: Pipeline, slowdown: Array) -> _Exposure:
     """Of gradients after each chunk's last backward. A later rank has the drain to do it in."""
     nothing = 0 * pipe.forward[..., 0]
     if plan.streams_gradients:
-        last_s = state.last_bucket * state.reduce_s[0, 0] * plan.dp_overlap
-        counted = plan.streams_weights
-        return _Exposure(nothing[..., 0] + last_s * (not counted), nothing, nothing, nothing)
+        uncounted = plan.dp_overlap and not plan.streams_weights
+        last_s = state.last_bucket * state.reduce_s[0, 0] * uncounted
+        return _Exposure(nothing[..., 0] + last_s, nothing, nothing, nothing)
+    split = FORMULAS[plan.schedule].split
     backward = pipe.input_grad + pipe.weight_grad if split else pipe.backward
     early_s = nothing if split else before(backward[..., 0] + pipe.down)
     if not plan.dp_overlap:
         whole_s = nothing + state.reduce_s.sum(axis=-1)
         return _Exposure((whole_s - early_s).max(axis=-1), whole_s, nothing, nothing)
     releasing = pipe.weight_grad if split else pipe.backward
-    late_s, hidden_s = _queue(plan, state, pipe, state.reduce_s, releasing, early_s, backward)
-    slowed_s = hidden_s * (1 - 1 / plan.overlap_slowdown)
+    # FSDP starts a stage's reduction only when its whole pass is done.
+    releasing = releasing * (plan.zero_stage < 3)
+    rounds_s = pipe.round_size[..., None] * backward
+    late_s, slowed_s = _queue(state, state.reduce_s, releasing, rounds_s, early_s, slowdown)
     own_s = late_s + np.minimum(early_s, state.reduce_s[:, 0])
     return _Exposure((late_s + slowed_s).max(axis=-1), own_s, slowed_s, nothing)
 
 
 def _queue(
-    plan: Plan,
     state: State,
-    pipe: Pipeline,
     collective_s: Array,
     pass_s: Array,
+    rounds_s: Array,
     slack_s: Array,
-    round_s: Array | None = None,
+    slowdown: Array,
 ) -> tuple[Array, Array]:
     """By rank: how far its chunks' collectives, one after another, outlast what can hide them.
 
     Time counts away from the edge of the step, where chunk 0 is. Only the first stage's collective
-    comes in buckets, which its own pass hides. Also gives the time that does run beside compute.
+    comes in buckets, which its own pass hides. Also gives what the hidden part costs the passes.
     """
-    rounds = pipe.round_size[..., None] * (pass_s if round_s is None else round_s)
-    window_s = (rounds.cumsum(axis=-1) - rounds) * plan.overlap_slowdown
+    window_s = (rounds_s.cumsum(axis=-1) - rounds_s) * slowdown[..., None]
     bucketed = np.zeros(collective_s.shape)
     bucketed[0, 0] = 1 - state.last_bucket
-    in_pass_s = np.minimum(bucketed * collective_s, bucketed * pass_s * plan.overlap_slowdown)
+    in_pass_s = bucketed * np.minimum(collective_s, pass_s * slowdown[..., None])
     late_s = collective_s.cumsum(axis=-1) - np.maximum(window_s, in_pass_s) - slack_s[..., None]
     late_s = excess(late_s.max(axis=-1))
-    hidden_s = excess(collective_s.sum(axis=-1) - late_s - slack_s)
-    return late_s, hidden_s
+    return late_s, excess(collective_s.sum(axis=-1) - late_s - slack_s) * (1 - 1 / slowdown)

@@ -7,7 +7,8 @@ import numpy as np
 
 from kelisim.analytic import inputs
 from kelisim.analytic.memory import peak_bytes
-from kelisim.analytic.step import FORWARD, KEYS, Plan, State, Work, step_time
+from kelisim.analytic.numbers import FORWARD, KEYS, Plan, State, Work
+from kelisim.analytic.step import step_time
 from kelisim.mapping.layout import Layout
 
 

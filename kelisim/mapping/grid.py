@@ -67,7 +67,7 @@ class Grid:
 
     def stage(self, pipeline_rank: int) -> Ranks:
         """The ranks at one position of the pipeline, tp fastest."""
-        return self.ranks[pipeline_rank].reshape(-1)
+        return np.ravel(self.ranks[pipeline_rank])
 
     def groups(self, party: Party, pipeline_rank: int) -> Ranks:
         """One row for each of the sibling groups that one position of the pipeline is in."""

@@ -169,7 +169,7 @@ class Actor:
 
     def _unroll(self, slot: Slot, place: Place) -> Program:
         steps, played = self._block(slot.block)
-        jitter = self._jitter and self._jitter.after_kernels(self.stream)
+        jitter = self._jitter.after_kernels(self.stream) if self._jitter else None
         yield from play_steps(steps, self.stream, self._post_own, place, jitter)
         if played.host_s:
             yield self.stream.run(played.host_s, LAUNCHING, place, RIGID)
@@ -191,7 +191,9 @@ class Actor:
             if isinstance(cue, Start):
                 wire = self.wires[cue.collective]
                 transfer = self._started[cue] = self._next(wire)
-                self.join(cue.channel, wire, transfer, cue.after and self._started[cue.after])
+                self.join(
+                    cue.channel, wire, transfer, self._started[cue.after] if cue.after else None
+                )
                 if cue.on_arrival:
                     self._memory.on_arrival.append((transfer, self._memory.number(cue.on_arrival)))
             elif isinstance(cue, Await):

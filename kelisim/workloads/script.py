@@ -146,7 +146,9 @@ class Script:
         return list(dict.fromkeys(self.own_collectives() + others))
 
     def _scene(self, actions: tuple[tuple[Pass, int], ...]) -> Scene:
-        incoming, outgoing, rows = [], [], []
+        incoming: list[Message] = []
+        outgoing: list[Message] = []
+        rows = []
         for i, (kind, stage) in enumerate(actions):
             way = 1 if kind is Pass.FORWARD else -1
             slots = [

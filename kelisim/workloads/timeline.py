@@ -77,7 +77,7 @@ class Replay:
 class Place(NamedTuple):
     """Where in its rank's program a span belongs."""
 
-    index: int
+    scene: int
     turn: Turn
     """Empty for what comes before the first pass, and for the optimizer step."""
     part: str = ""

@@ -1,0 +1,89 @@
+"""What the closed forms for training take: numbers alone, never a scenario.
+
+Arrays may have any leading axes, one for each plan, so that a search ranks many with one code.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kelisim.analytic.pipeline import Array
+
+KEYS = ("compute", "recompute", "exposed_tp", "exposed_cp", "exposed_ep", "host")
+"""The last axis of `Work.unit_s`."""
+FORWARD, BACKWARD, INPUT_GRAD, WEIGHT_GRAD, PAIR_SAVING = range(5)
+EMBEDDING, HEAD = 0, -1
+
+
+class Plan(NamedTuple):
+    """What the plans that are ranked together have in common."""
+
+    schedule: str
+    counts: Array
+    """By rank, chunk and unit: the embedding, each kind of layer, and the head."""
+    pp_overlap: bool
+    dp_overlap: bool
+    zero_stage: int
+    """0 where there is one data-parallel rank."""
+    offload: tuple[str, ...]
+    overlap_slowdown: float
+    on_dp_links: Array
+    """By `KEYS`: 1 for the traffic that takes the same links as the data-parallel traffic."""
+    dp_on_host_link: float
+    """The share of the link to slow memory that data-parallel traffic takes on its way out."""
+
+    @property
+    def streams_weights(self) -> bool:
+        return self.zero_stage == 3 and len(self.counts) == 1
+
+    @property
+    def streams_gradients(self) -> bool:
+        return self.zero_stage == 2 or self.streams_weights
+
+    @property
+    def layer_mix(self) -> Array:
+        """Each unit's share of the layers."""
+        layers = self.counts.sum(axis=(0, 1))
+        layers[[EMBEDDING, HEAD]] = 0
+        return np.asarray(layers / layers.sum())
+
+    def run_length(self, microbatches: Array) -> Array:
+        """Backward passes of a chunk for each reduction of streamed gradients."""
+        if self.streams_weights or self.schedule != "interleaved":
+            return np.ones_like(microbatches)
+        return microbatches // np.maximum(1, microbatches // len(self.counts))
+
+
+class Work(NamedTuple):
+    """What depends on the microbatch."""
+
+    microbatches: Array
+    unit_s: Array
+    """By rank (or one for all), pass, unit and `KEYS`."""
+    hop_s: Array
+    """By rank: a message to the next."""
+    regather_s: Array
+    """Of a message that came in parts."""
+    activations_s: Array
+    """By unit: its saved activations, to or from slow memory."""
+
+
+class State(NamedTuple):
+    """What depends only on the parameters. Collectives are by unit, or by rank and chunk."""
+
+    unit_reduce_s: Array
+    unit_replicas_s: Array
+    unit_gather_s: Array
+    unit_both_s: Array
+    """A gather and a reduction at once, which share links but not latencies."""
+    unit_fetch_s: Array
+    reduce_s: Array
+    gather_s: Array
+    last_bucket: float
+    """The share of the first stage's parameters that its backward finishes last."""
+    optimizer_s: Array
+    optimizer_traffic_s: Array
+    """By rank: what offload adds to the optimizer step."""
+    closing_s: float
+    """The tied embedding's all-reduce, and the gradients' norm."""
+    host_s: float
