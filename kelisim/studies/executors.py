@@ -1,0 +1,158 @@
+"""Where many runs are played: in this process, on every core, or on a Dask cluster."""
+
+import os
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from kelisim.errors import ScenarioError, echo
+
+if TYPE_CHECKING:
+    from concurrent.futures import ProcessPoolExecutor
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+MOST_JOBS = 1024
+_MOST_IN_FLIGHT = 4096
+
+
+@contextmanager
+def open_executor(jobs: int | None = None, scheduler: str | None = None) -> Iterator[Executor]:
+    """`jobs` processes, by default one for each core; or the workers of a Dask `scheduler`.
+
+    One job runs in this process. Leaving the block abandons the work that has not finished.
+    """
+    if jobs is not None and not (isinstance(jobs, int) and 1 <= jobs <= MOST_JOBS):
+        raise ScenarioError(f"{echo(jobs)} must be a whole number from 1 to {MOST_JOBS}.", "jobs")
+    if scheduler is not None:
+        if jobs is not None:
+            raise ScenarioError("a cluster has its own workers. Leave this out.", "jobs")
+        from kelisim.studies.cluster import connect
+
+        with connect(scheduler) as cluster:
+            yield cluster
+    elif (jobs or _cores()) == 1:
+        yield _ThisProcess()
+    else:
+        with _Processes(jobs or _cores()) as pool:
+            yield pool
+
+
+def as_finished(
+    executor: Executor,
+    function: Callable[[_Item], _Result],
+    items: Iterable[_Item],
+    progress: Callable[[int, int], None] | None = None,
+    failed: Callable[[_Item, Exception], _Result] | None = None,
+) -> Iterator[tuple[int, _Result]]:
+    """Each item's index and result, in the order in which they finish.
+
+    The function and the items must be picklable. An item whose worker dies is tried again. If it
+    raises, or kills a worker that runs nothing else, `failed` gives its result; without `failed`
+    the exception is raised here.
+    """
+    given = list(items)
+    for done, (index, future) in enumerate(_settled(executor, function, given), start=1):
+        try:
+            result = future.result()
+        except Exception as error:
+            if failed is None:
+                raise
+            result = failed(given[index], error)
+        yield index, result
+        if progress:
+            progress(done, len(given))
+
+
+def _settled(
+    executor: Executor, function: Callable[[_Item], _Result], items: list[_Item]
+) -> Iterator[tuple[int, Future[_Result]]]:
+    width = getattr(executor, "most_in_flight", _MOST_IN_FLIGHT)
+    waiting, suspects = deque(range(len(items))), []
+    running: dict[Future[_Result], int] = {}
+    while waiting or running:
+        while waiting and len(running) < width:
+            index = waiting.popleft()
+            running[executor.submit(function, items[index])] = index
+        for future in sorted(
+            wait(running, return_when=FIRST_COMPLETED).done, key=running.__getitem__
+        ):
+            index = running.pop(future)
+            if not future.cancelled() and isinstance(future.exception(), BrokenExecutor):
+                suspects.append(index)
+            else:
+                yield index, future
+    # A death fails all that a pool had in hand. Alone, only the item that caused it fails again.
+    for index in suspects:
+        future = executor.submit(function, items[index])
+        wait([future])
+        yield index, future
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+class _ThisProcess(Executor):
+    most_in_flight = 1
+
+    def submit(self, fn: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> Future[_Result]:
+        future: Future[_Result] = Future()
+        try:
+            future.set_result(fn(*args, **kwargs))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
+class _Processes(Executor):
+    """A process pool that starts when first needed, and again after losing a worker."""
+
+    def __init__(self, jobs: int) -> None:
+        self._jobs = jobs
+        self.most_in_flight = 2 * jobs
+        # A fork starts with everything imported, but is unsafe beside other threads.
+        forks = sys.platform == "linux" and threading.active_count() == 1
+        self._start_method = "fork" if forks else "spawn"
+        self._pool: ProcessPoolExecutor | None = None
+
+    def submit(self, fn: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> Future[_Result]:
+        from concurrent.futures import ProcessPoolExecutor
+        from multiprocessing import get_context
+
+        if self._pool:
+            try:
+                return self._pool.submit(fn, *args, **kwargs)
+            except BrokenExecutor:
+                self.shutdown()
+        self._pool = ProcessPoolExecutor(
+            self._jobs, get_context(self._start_method), _follow_parent
+        )
+        return self._pool.submit(fn, *args, **kwargs)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        if self._pool:
+            # Before Python 3.14 there is no public way to stop a worker in the middle of an item.
+            for process in list((self._pool._processes or {}).values()):
+                process.kill()
+            self._pool.shutdown(cancel_futures=True)
+        self._pool = None
+
+
+def _follow_parent() -> None:
+    """A worker leaves Ctrl-C to its parent, and does not outlive it."""
+    from multiprocessing import parent_process
+
+    def exit_with_parent() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=exit_with_parent, daemon=True).start()
