@@ -1,10 +1,13 @@
 """Every moment in which a device does not compute, by its cause; and the critical path."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
 from kelisim.analysis.breakdown import Breakdown, DeviceTime
+from kelisim.analysis.even_pipeline import PlayedTurn, inherent_waits_s, turns_on
 from kelisim.analysis.figures import BREAKDOWN_KEYS, COMPUTING, PathStep
 from kelisim.analysis.waits import Wait
 from kelisim.engine.spans import Cause, Span, Transfer
@@ -15,6 +18,7 @@ FILL_AND_DRAIN = "pipeline_fill_drain"
 UNBALANCED = "unbalanced_stage"
 CONTENDED = "contended_link"
 
+_ROUNDING = 1e-12
 _PASS_NAMES = {
     Pass.FORWARD: "forward",
     Pass.BACKWARD: "backward",
@@ -35,16 +39,26 @@ def turn_name(turn: Turn) -> str:
     return " & ".join(f"{_PASS_NAMES[kind]} {i}" for kind, _, i in turn) or "optimizer"
 
 
-def gaps_on(device: DeviceTime, total_s: float) -> Iterator[Gap]:
-    """The gaps between a device's spans; those inside reused passes are in their `Inside`."""
-    steady_from_s, steady_until_s = _steady_state_s(device)
+def gaps_by_device(breakdown: Breakdown) -> dict[DeviceTime, list[Gap]]:
+    """The gaps between each device's spans; those inside reused passes are in their `Inside`."""
+    devices = breakdown.devices
+    turns = [turns_on(device) for device in devices]
+    inherent_s = inherent_waits_s(devices, turns)
+    return {
+        device: list(
+            _bubble_parted(
+                sorted(_gaps_on(device, breakdown), key=lambda gap: gap.start_s),
+                played,
+                inherent_s[device.line.ranks.pipeline_rank],
+            )
+        )
+        for device, played in zip(devices, turns, strict=True)
+    }
+
+
+def _gaps_on(device: DeviceTime, breakdown: Breakdown) -> Iterator[Gap]:
     for wait in device.waits:
         start_s, end_s, transfer, _ = wait
-        if wait.key == "bubble":
-            # In the steady state an even pipeline never waits for a neighbour to finish.
-            steady = steady_from_s <= start_s < steady_until_s
-            yield Gap(start_s, end_s, UNBALANCED if steady else FILL_AND_DRAIN, transfer)
-            continue
         crowded_s = _lost_to_others_s(wait)
         if end_s - crowded_s > start_s:
             yield Gap(start_s, end_s - crowded_s, wait.key, transfer)
@@ -52,17 +66,32 @@ def gaps_on(device: DeviceTime, total_s: float) -> Iterator[Gap]:
             yield Gap(end_s - crowded_s, end_s, CONTENDED, transfer)
     for span in device.pauses:
         yield Gap(span.start_s, span.end_s, span.label.cause)
-    if (end_s := device.line.spans[-1].end_s) < total_s:
-        yield Gap(end_s, total_s, FILL_AND_DRAIN)
+    if (end_s := device.line.spans[-1].end_s) < breakdown.timeline.total_s:
+        yield Gap(end_s, breakdown.timeline.total_s, breakdown.finished_early)
 
 
-def _steady_state_s(device: DeviceTime) -> tuple[float, float]:
-    """From the start of its first backward to the start of the backward after its last forward."""
-    passes = [span for span in device.work if span.place.turn]
-    backwards = [span for span in passes if span.place.turn[-1].kind is not Pass.FORWARD]
-    last_forward = next(s for s in reversed(passes) if s.place.turn[0].kind is Pass.FORWARD)
-    following = (span for span in backwards if span.start_s >= last_forward.end_s)
-    return backwards[0].start_s, next(following, last_forward).start_s
+def _bubble_parted(
+    gaps: list[Gap], turns: list[PlayedTurn], inherent_s: list[float]
+) -> Iterator[Gap]:
+    """Waiting for another stage is fill and drain, as far as an even pipeline would have waited."""
+    ends_s = [turn.end_s for turn in turns]
+    allowed_s = list(accumulate(inherent_s))
+    spent_s = 0.0
+    for gap in gaps:
+        if gap.cause != "bubble":
+            yield gap
+            continue
+        left_s = allowed_s[bisect_right(ends_s, gap.start_s)] - spent_s
+        parted_s = min(gap.start_s + left_s, gap.end_s)
+        if gap.end_s - parted_s < _ROUNDING * gap.end_s:
+            parted_s = gap.end_s
+        elif left_s < _ROUNDING * gap.end_s:
+            parted_s = gap.start_s
+        spent_s += parted_s - gap.start_s
+        if parted_s > gap.start_s:
+            yield gap._replace(end_s=parted_s, cause=FILL_AND_DRAIN)
+        if parted_s < gap.end_s:
+            yield gap._replace(start_s=parted_s, cause=UNBALANCED)
 
 
 def _lost_to_others_s(wait: Wait) -> float:
@@ -79,8 +108,8 @@ def time_by_cause(breakdown: Breakdown) -> dict[str, float]:
     seconds = {key: breakdown.seconds[key] for key in BREAKDOWN_KEYS if key not in COMPUTING}
     del seconds["bubble"], seconds["idle"]
     seconds |= {FILL_AND_DRAIN: 0.0, UNBALANCED: 0.0, CONTENDED: 0.0}
-    for device in breakdown.devices:
-        for gap in gaps_on(device, breakdown.timeline.total_s):
+    for device, gaps in gaps_by_device(breakdown).items():
+        for gap in gaps:
             if gap.cause in (FILL_AND_DRAIN, UNBALANCED):
                 seconds[gap.cause] += device.weight * (gap.end_s - gap.start_s)
         for wait in device.waits:

@@ -4,13 +4,26 @@ from collections.abc import Iterator
 
 from kelisim.analysis.breakdown import Breakdown
 from kelisim.analysis.causes import CONTENDED, UNBALANCED, time_by_cause, worst_contention
-from kelisim.analysis.figures import BREAKDOWN_KEYS, Term, Totals, exposed_key
+from kelisim.analysis.figures import BREAKDOWN_KEYS, COMPUTING, Term, Totals
 from kelisim.scenario.scenario import Scenario
 from kelisim.units import format_time
 
 _AGREES = 0.001
 """Of the step."""
 _EVEN = 1.02
+_REASONS = {
+    "compute": "kernels are slowed by collectives beside them for {more} time than estimated",
+    "exposed_pp": "stages stand still for messages for {more} time than estimated",
+    "exposed_dp": "{more} of the reductions and gathers than estimated outlasts the passes and "
+    "the drain that hide them",
+    "streamed": "the layers next to each reduction or gather hide {less} of it than estimated",
+    "offload": "fetching ahead, also into the pipeline's waits, hides {less} than estimated",
+    "straggler": "the closed forms put all that slow ranks cost here; the timeline shows each "
+    "wait where it falls",
+    "host": "the closed forms put all that pauses cost here; the timeline shows each wait where "
+    "it falls",
+}
+_OTHER_LINKS = "as played, with their own links and neighbours, these take {more} time"
 
 
 def terms(scenario: Scenario, analytic: Totals, breakdown: Breakdown) -> list[Term]:
@@ -34,14 +47,11 @@ class _Evidence:
 
     def why(self, key: str, longer: bool) -> Iterator[str]:
         """`longer` is whether the timeline's figure is."""
-        crowded_s = self._breakdown.seconds[key] - self._by_cause.get(
-            key, self._breakdown.seconds[key]
-        )
+        timeline_s = self._breakdown.seconds[key]
+        crowded_s = timeline_s - self._by_cause.get(key, timeline_s)
         crowded = longer and crowded_s > _AGREES * self._breakdown.timeline.total_s
         if crowded:
-            kind = next(
-                k for k in ("tp", "pp", "dp", "cp", "ep", "offload") if exposed_key(k) == key
-            )
+            kind = key.removeprefix("exposed_")
             yield (
                 f"contention costs {format_time(crowded_s)}, which the closed forms leave out: "
                 f"{worst_contention(self._breakdown, kind)}"
@@ -52,28 +62,12 @@ class _Evidence:
             yield self._reason(key, longer)
 
     def _reason(self, key: str, longer: bool) -> str:
-        training = self._job.training
-        if key in ("compute", "recompute", "optimizer"):
-            return f"kernels run beside collectives, and are slowed, for {_more(longer)} time than estimated"
-        if key == "exposed_pp":
-            return (
-                f"{_more(longer)} messages are waited for than estimated; "
-                "the rest count as bubble, or hide behind a pass"
-            )
-        if key == "exposed_dp" and training.zero_stage >= 2:
-            return f"the layers next to each reduction or gather hide {_more(not longer)} of it than estimated"
-        if key == "exposed_dp":
-            outlasts = "outlasts" if longer else "fits better than estimated in"
-            return f"a reduction {outlasts} the backward passes and the drain that hide it"
-        if key == "offload":
-            return f"fetching ahead, also into the pipeline's waits, hides {_more(not longer)} than estimated"
-        if key == "straggler":
-            return "the closed forms put all that slow ranks cost here; the timeline shows some as bubble"
-        if key == "host":
-            return (
-                "the closed forms put all that pauses cost here; the timeline shows some as bubble"
-            )
-        return "the closed forms cost the groups of the first stages; the others cross other links"
+        if key == "exposed_dp" and self._job.training.zero_stage >= 2:
+            key = "streamed"
+        elif key in COMPUTING:
+            key = "compute"
+        more, less = _more(longer), _more(not longer)
+        return _REASONS.get(key, _OTHER_LINKS).format(more=more, less=less)
 
     def _bubble(self, longer: bool) -> Iterator[str]:
         devices, total_s = self._breakdown.devices, self._breakdown.timeline.total_s

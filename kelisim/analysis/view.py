@@ -1,29 +1,28 @@
 """A training step as tracks: for each stage its compute, its traffic, its gaps and its counters."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import get_args
 
 import numpy as np
 
 from kelisim.analysis.breakdown import Breakdown, DeviceTime
-from kelisim.analysis.causes import critical_path, gaps_on
+from kelisim.analysis.causes import Gap, critical_path, gaps_by_device
 from kelisim.analysis.compute_track import Unroller, add_passes, slice_counts
-from kelisim.analysis.labels import gap_label, transfer_label
+from kelisim.analysis.counters import LinkRates, Window, memory_counters
+from kelisim.analysis.labels import gap_label
 from kelisim.analysis.memory import MemoryCurve
-from kelisim.analysis.slices import Slices, lanes
-from kelisim.analysis.tracks import Arrow, Counter, Detail, Group, Label, TraceView, Track
-from kelisim.engine.pace import Times
-from kelisim.engine.spans import Span, Stall, Transfer
+from kelisim.analysis.slices import Slices
+from kelisim.analysis.tracks import Detail, Group, Label, TraceView
+from kelisim.analysis.traffic_tracks import TrafficTracks
+from kelisim.engine.spans import Span, Stall
+from kelisim.errors import ScenarioError
 from kelisim.units import format_time
-from kelisim.workloads.timeline import Wire
 
 # Perfetto's UI opens the first in a few seconds, and takes most of a minute for the second.
 _DEFAULT_SLICES = 200_000
 _MOST_SLICES = 2_000_000
-_CHANNEL_ORDER = ("tp", "cp", "ep", "pp", "dp", "offload")
-
-_Position = tuple[Track, int]
+_SLICES_OF_A_MESSAGE = 5  # its pass, its send, its arrival and two gaps
+_SHORTEST_GAP_S = 1e-12
 
 
 def training_view(
@@ -31,153 +30,128 @@ def training_view(
     breakdown: Breakdown,
     curves: Sequence[MemoryCurve],
     detail: Detail | None,
-    window: tuple[float, float] | None,
+    window: Window | None,
 ) -> TraceView:
     """Without a `detail`, the finest that opens at once."""
     total_s = breakdown.timeline.total_s
     from_s, until_s = window or (0.0, total_s)
-    share = (min(until_s, total_s) - from_s) / total_s
-    sizes = {each: share * _slices(breakdown, each) for each in get_args(Detail)}
-    detail = detail or max(sizes, key=lambda d: sizes[d] * (sizes[d] <= _DEFAULT_SLICES))
+    if from_s >= total_s:
+        raise ScenarioError(
+            f"it starts at {format_time(from_s)}, but the step ends at {format_time(total_s)}. "
+            "Choose an earlier stretch.",
+            "window",
+        )
+    until_s = min(until_s, total_s)
+    sizes = {each: size * (until_s - from_s) / total_s for each, size in _sizes(breakdown).items()}
+    small = [each for each, size in sizes.items() if size <= _DEFAULT_SLICES]
+    detail = detail or (small[-1] if small else "stage")
     warnings = []
     if sizes[detail] > _MOST_SLICES:
-        until_s = from_s + share * total_s * _MOST_SLICES / sizes[detail]
+        until_s = from_s + (until_s - from_s) * _MOST_SLICES / sizes[detail]
         warnings.append(
             f"the trace is cut short at {format_time(until_s)}, to a size that Perfetto opens. "
-            "Choose less detail, or another stretch with --window."
+            f"Choose {'less detail, or ' * (detail != 'stage')}another stretch with --window."
         )
-    painter = _Painter(breakdown, detail, from_s, until_s)
+    painter = _Painter(breakdown, detail, (from_s, until_s))
     groups = [painter.group(*pair) for pair in zip(breakdown.devices, curves, strict=True)]
-    return TraceView(title, [*groups, painter.critical_path()], painter.arrows(), warnings)
+    return TraceView(title, [*groups, painter.critical_path()], painter.traffic.arrows(), warnings)
 
 
-def _slices(breakdown: Breakdown, detail: Detail) -> int:
-    added = {label: slice_counts(inside)[detail] for label, inside in breakdown.insides.items()}
-    total = 0
+def _sizes(breakdown: Breakdown) -> dict[Detail, int]:
+    """About how many slices the whole step has at each detail, the coarsest first."""
+    added = {label: slice_counts(label, inside) for label, inside in breakdown.insides.items()}
+    sizes: dict[Detail, int] = dict.fromkeys(get_args(Detail), 0)
     for device in breakdown.devices:
-        between = sum(1 for span in device.line.spans if isinstance(span, Stall) and not span.place)
-        total += 4 * between + (2 * len(device.transfers) if detail != "stage" else 1)
-        total += sum(count * added[label] for label, count in device.label_counts.items())
-    return total
+        line = device.line
+        beside = sum(len(seats) for name, seats in line.seats.items() if not name.startswith("pp"))
+        within = sum(len(seats) for seats in line.seats.values() if seats and seats[0].place)
+        for detail in sizes:
+            transfers = beside - within * (detail == "stage")
+            sizes[detail] += _SLICES_OF_A_MESSAGE * len(line.arrivals) + 2 * transfers
+            sizes[detail] += sum(
+                n * added[label][detail] for label, n in device.label_counts.items()
+            )
+    return sizes
 
 
 class _Painter:
-    def __init__(self, breakdown: Breakdown, detail: Detail, from_s: float, until_s: float) -> None:
+    def __init__(self, breakdown: Breakdown, detail: Detail, window: Window) -> None:
+        self.traffic = TrafficTracks(window)
         self._breakdown = breakdown
         self._detail = detail
-        self._from_s, self._until_s = from_s, until_s
-        self._sent: dict[Transfer, _Position] = {}
-        self._arrived: dict[Transfer, _Position] = {}
-
-    def arrows(self) -> list[Arrow]:
-        both = (transfer for transfer in self._sent if transfer in self._arrived)
-        return [Arrow(*self._sent[transfer], *self._arrived[transfer]) for transfer in both]
+        self._window = window
+        self._gaps_of = gaps_by_device(breakdown)
+        self._link_rates = LinkRates(breakdown.timeline)
+        self._unrollers: dict[DeviceTime, Unroller] = {}
+        for device in breakdown.devices:
+            work = [s for s in device.work if s.end_s > window[0] and s.start_s < window[1]]
+            unroller = self._unrollers[device] = Unroller(breakdown, work)
+            if detail == "stage":
+                self._link_rates.add_reused_evenly(unroller, device.line.wires)
+            else:
+                self._link_rates.add_reused(unroller, device.line.wires)
 
     def critical_path(self) -> Group:
         path = Slices()
         for step in critical_path(self._breakdown.timeline):
-            if self._shows(step.start_s, step.end_s):
-                label = Label(f"rank {step.rank}: {step.name}", "critical path")
-                path.add(label, step.start_s, step.end_s)
-        return Group("whole step", [path.track("critical path")])
+            label = Label(f"rank {step.rank}: {step.name}", "critical path")
+            path.add(label, step.start_s, step.end_s)
+        return Group("whole step", [path.track("critical path", self._window)])
 
     def group(self, device: DeviceTime, curve: MemoryCurve) -> Group:
-        spans = [span for span in device.line.spans if self._shows(span.start_s, span.end_s)]
-        work = [span for span in device.work if self._shows(span.start_s, span.end_s)]
-        unroller = Unroller(self._breakdown, work)
+        line, unroller = device.line, self._unrollers[device]
+        insides = None if self._detail == "stage" else unroller
         compute, gaps = Slices(), self._gaps(device)
-        channels: dict[str, Slices] = defaultdict(Slices)
-        moving: dict[Wire, list[Times]] = defaultdict(list)
-        add_passes(compute, spans, self._detail, self._busy_s)
-        if self._detail != "stage":
-            unroller.add_layers(compute)
-            unroller.add_gaps(gaps)
-            for traffic, label, edges_s in unroller.transfers():
-                channels[traffic.kind].add_copies([label], edges_s)
-                moving[device.line.wires[traffic.collective]].append(edges_s.reshape(-1, 2))
+        add_passes(compute, self._breakdown, self._in_shown_passes(line.spans), self._detail)
+        if insides:
+            insides.add_layers(compute)
+            insides.add_gaps(gaps)
         if self._detail == "kernel":
             unroller.add_kernels(compute)
-        traffic_tracks = self._traffic(device, channels, moving)
-        traffic_tracks.sort(key=lambda track: _CHANNEL_ORDER.index(track.name.split()[0]))
-        tracks = [compute.track("compute"), *traffic_tracks, gaps.track("gaps")]
-        counters = [*self._memory(curve), *self._link_use(moving)]
-        return Group(device.line.ranks.name, [t for t in tracks if len(t.start_s)], counters)
+        heading = compute.track("compute", self._window)
+        others = [*self.traffic.of(line, insides), gaps.track("gaps", self._window)]
+        steps_s = None if insides else np.append(heading.start_s, heading.end_s)
+        counters = [
+            *memory_counters(curve, self._window),
+            *self._link_rates.counters(line, self._window, steps_s),
+        ]
+        name = line.ranks.name
+        if line.ranks.slowdown != 1:
+            name += f", {line.ranks.slowdown:g}x slower"
+        return Group(name, [heading, *(t for t in others if len(t.depth))], counters, headed=True)
 
-    def _shows(self, start_s: float, end_s: float) -> bool:
-        return end_s >= self._from_s and start_s <= self._until_s
-
-    def _busy_s(self, span: Span) -> float:
-        inside = self._breakdown.insides[span.label]
-        return span.end_s - span.start_s - inside.idle_s
+    def _in_shown_passes(self, spans: Sequence[Span | Stall]) -> Sequence[Span | Stall]:
+        """A pass that reaches into the window keeps its true length, so it needs all its spans."""
+        from_s, until_s = self._window
+        if from_s == 0 and until_s == self._breakdown.timeline.total_s:
+            return spans
+        placed = [span for span in spans if span.place]
+        shown = {s.place.scene for s in placed if s.end_s > from_s and s.start_s < until_s}
+        return [span for span in placed if span.place.scene in shown]
 
     def _gaps(self, device: DeviceTime) -> Slices:
-        gaps = Slices()
-        for start_s, end_s, cause, transfer in gaps_on(device, self._breakdown.timeline.total_s):
-            within_a_pass = transfer and transfer.seats[0].place
-            if self._shows(start_s, end_s) and not (within_a_pass and self._detail == "stage"):
-                gaps.add(gap_label(cause, transfer.label if transfer else None), start_s, end_s)
+        own = self._gaps_of[device]
+        if self._detail == "stage":
+            own = _outside_layers(own, device)
+        numbers: dict[tuple[str, int], int] = {}
+        labels, rows = [], []
+        for start_s, end_s, cause, transfer in own:
+            if end_s - start_s > _SHORTEST_GAP_S:
+                awaited = transfer.label if transfer else None
+                number = numbers.setdefault((cause, id(awaited)), len(numbers))
+                if number == len(labels):
+                    labels.append(gap_label(cause, awaited))
+                rows.append((number, start_s, end_s))
+        gaps, table = Slices(), np.array(rows).reshape(-1, 3)
+        gaps.add_many(labels, table[:, 0].astype(np.int64), table[:, 1:])
         return gaps
 
-    def _traffic(
-        self, device: DeviceTime, channels: dict[str, Slices], moving: dict[Wire, list[Times]]
-    ) -> list[Track]:
-        """A track for each channel; but the pipeline's go by direction, out and in."""
-        line = device.line
-        out: dict[Transfer, tuple[Label, float, float]] = {}
-        received: list[tuple[Label, float, float]] = []
-        edges_s: dict[Wire, list[tuple[float, float]]] = defaultdict(list)
-        for name, seat in ((name, seat) for name, seats in line.seats.items() for seat in seats):
-            transfer, traffic = seat.transfer, seat.transfer.label
-            start_s, end_s = transfer.start_s, transfer.end_s
-            if not self._shows(start_s, end_s) or (seat.place and self._detail == "stage"):
-                continue
-            edges_s[line.wires[traffic.collective]].append((start_s, end_s))
-            verb = ""
-            if traffic.collective.op == "send_recv":
-                verb = (
-                    "send" if traffic.collective.party[0] == line.ranks.pipeline_rank else "receive"
-                )
-            label = transfer_label(traffic, end_s - start_s, start_s - seat.ready_s, verb)
-            if verb == "receive":
-                received.append((label, start_s, end_s))
-            elif traffic.kind == "pp":
-                out[transfer] = (label, start_s, end_s)
-            else:
-                channels[name].add(label, start_s, end_s)
-        for wire, pairs in edges_s.items():
-            moving[wire].append(np.array(pairs))
-        arrivals = [each for each in line.arrivals if self._shows(each.start_s, each.end_s)]
-        marks = [(Label("arrival", "pp"), each.end_s, each.end_s) for each in arrivals]
-        out_tracks, sent_at = lanes("pp out", list(out.values()))
-        in_tracks, arrived_at = lanes("pp in", marks + received)
-        self._sent.update(zip(out, sent_at, strict=True))
-        self._arrived.update(zip(arrivals, arrived_at, strict=False))
-        return [*(slices.track(name) for name, slices in channels.items()), *out_tracks, *in_tracks]
 
-    def _memory(self, curve: MemoryCurve) -> Iterator[Counter]:
-        first = max(0, int(curve.time_s.searchsorted(self._from_s, "right")) - 1)
-        shown = slice(first, int(curve.time_s.searchsorted(self._until_s, "right")))
-        yield Counter("memory", "bytes", curve.time_s[shown], curve.device_bytes[shown])
-        if curve.slow_bytes.any():
-            yield Counter("slow memory", "bytes", curve.time_s[shown], curve.slow_bytes[shown])
-
-    def _link_use(self, moving: dict[Wire, list[Times]]) -> Iterator[Counter]:
-        """What the device's own transfers take of the busiest link of each class that can fill."""
-        links = self._breakdown.timeline.links
-        flows: dict[int, list[tuple[Times, float]]] = defaultdict(list)
-        for wire, parts in moving.items():
-            for leg in wire.legs:
-                for link, weight in leg.route.links:
-                    flows[link] += [(edges_s, leg.size_bytes * weight) for edges_s in parts]
-        busiest: dict[str, int] = {}
-        for link in sorted(flows, key=lambda at: sum(len(e) * size for e, size in flows[at])):
-            busiest[links.link_class[link]] = link
-        for link_class, link in sorted(busiest.items()):
-            edges_s = np.concatenate([edges_s for edges_s, _ in flows[link]])
-            sizes = np.concatenate([np.full(len(edges_s), size) for edges_s, size in flows[link]])
-            use = (
-                100 * sizes / np.maximum(edges_s[:, 1] - edges_s[:, 0], 1e-12) / links.nominal[link]
-            )
-            time_s, at = np.unique(edges_s.T.ravel(), return_inverse=True)
-            level = np.bincount(at, np.append(use, -use)).cumsum().round(2).clip(0, 100)
-            yield Counter(f"{link_class} use", "percent", time_s, level + 0.0)
+def _outside_layers(gaps: Sequence[Gap], device: DeviceTime) -> list[Gap]:
+    """Without those that a reused pass would hide: for its own collectives, or for the host."""
+    paused_s = {span.start_s for span in device.pauses if span.place}
+    return [
+        gap
+        for gap in gaps
+        if not (gap.transfer.seats[0].place if gap.transfer else gap.start_s in paused_s)
+    ]

@@ -37,6 +37,7 @@ _RELIEF_OF: dict[str, Relief] = {
     UNBALANCED: "imbalance",
     CONTENDED: "contention",
 }
+_CAUSES = len(_RELIEF_OF)
 _TRIED, _SUGGESTED = 8, 5
 _WORTH_SUGGESTING = 0.002
 _ROUNDING = 1e-9
@@ -49,17 +50,20 @@ def causes(
     scenario, total_s = layout.machine.scenario, breakdown.timeline.total_s
     seconds = time_by_cause(breakdown)
     # These two can lengthen a step although no device is seen to wait for them by name.
-    hidden = {UNBALANCED: len(layout.stages) > 1, CONTENDED: bool(worst_contention(breakdown))}
+    hidden = {UNBALANCED: layout.parallel.pp > 1, CONTENDED: bool(worst_contention(breakdown))}
     present = [name for name in seconds if seconds[name] > _ROUNDING * total_s or hidden.get(name)]
     found = []
     for done, name in enumerate(present):
         if options.progress:
-            options.progress(done, len(present) + _TRIED)
+            options.progress(_CAUSES * done // len(present), _CAUSES + _TRIED)
         if name == UNBALANCED:  # whole passes are made even, so both runs must reuse them
             gain_s = step.play(reuse=True).total_s - step.play("imbalance", reuse=True).total_s
         else:
             gain_s = total_s - step.play(_RELIEF_OF[name]).total_s
-        found.append(Cause(name, seconds[name], max(0.0, gain_s), _detail(name, layout, breakdown)))
+        detail = _detail(name, layout, breakdown)
+        if name == UNBALANCED and gain_s < seconds[name] / 2:
+            detail = "mostly waiting for stages that other causes hold up"
+        found.append(Cause(name, seconds[name], max(0.0, gain_s), detail))
     if scenario.system.slow_links:
         healthy = Layout(Machine(load(scenario, {"system.slow_links": None})))
         gain_s = total_s - TrainingStep(healthy, fold=options.fold).play().total_s
@@ -97,9 +101,9 @@ def suggestions(played: Outcome, options: Options) -> list[Suggestion]:
     tried = []
     for done, (_, _, change, layout) in enumerate(promising):
         if options.progress:
-            options.progress(done + 1, len(promising))
+            options.progress(_CAUSES + done + 1, _CAUSES + len(promising))
         with suppress(ScenarioError):
-            total_s, memory = _play(layout)
+            total_s, memory = _play(layout, options)
             cost_bytes = memory.peak_bytes - played.memory.peak_bytes
             tried.append(
                 Suggestion(change, total_s, played.total_s - total_s, cost_bytes, memory.fits)
@@ -126,8 +130,9 @@ def _peak_bytes(layout: Layout) -> float:
     return max(map(sum, zip(*kinds.values(), strict=True)))
 
 
-def _play(layout: Layout) -> tuple[float, Memory]:
-    system, timeline = layout.machine.scenario.system, TrainingStep(layout).play()
+def _play(layout: Layout, options: Options) -> tuple[float, Memory]:
+    system = layout.machine.scenario.system
+    timeline = TrainingStep(layout, fold=options.fold).play()
     curves = [MemoryCurve.of(line) for line in timeline.devices]
     return timeline.total_s, fullest(
         curves, system.device.memory_capacity, system.slow_memory.capacity
