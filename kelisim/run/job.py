@@ -52,9 +52,12 @@ def _warnings(scenario: Scenario) -> Iterator[str]:
             f"{device.name} is not validated: no kernel timings stand behind it, so it takes the "
             f"efficiencies of {device.inherits_from}."
         )
+    for key, value in scenario.stack if scenario.stack.lossless else ():
+        if key.endswith("_efficiency") and value != 1:
+            yield f"stack.{key} has no effect here: set stack.lossless to false."
     ranks = {
         "tp": parallel.tp,
-        "dp": parallel.dp * parallel.cp,
+        "dp": parallel.copies if scenario.training else parallel.dp,
         "cp": parallel.cp,
         "ep": parallel.ep,
     }

@@ -21,7 +21,11 @@ def neighbours(scenario: Scenario) -> Iterator[tuple[Change, Scenario]]:
             if variant.training_job().training.global_batch != job.training.global_batch:
                 change["training.global_batch"] = job.training.global_batch
                 variant = load(scenario, change)
-            if variant != scenario and idle.issuperset(idle_settings(variant.training_job())):
+            # A smaller degree may well leave a setting idle; a setting that is idle is no change.
+            regroups = "parallel.dp" in change
+            if variant != scenario and (
+                regroups or idle.issuperset(idle_settings(variant.training_job()))
+            ):
                 yield change, variant
 
 
@@ -72,8 +76,19 @@ def _sizes(job: TrainingJob) -> Iterator[Change]:
     for axis in ("tp", "pp", "cp"):
         degree = getattr(parallel, axis)
         if degree % 2 == 0:
-            yield {f"parallel.{axis}": degree // 2, "parallel.dp": 2 * parallel.dp}
+            yield _regrouped(job, axis, degree // 2, 2 * parallel.dp)
         if parallel.dp % 2 == 0 and axis != "cp":
-            yield {f"parallel.{axis}": 2 * degree, "parallel.dp": parallel.dp // 2}
+            yield _regrouped(job, axis, 2 * degree, parallel.dp // 2)
     for ep in (2 * parallel.ep, parallel.ep // 2):
         yield {"parallel.ep": ep}
+
+
+def _regrouped(job: TrainingJob, axis: str, degree: int, dp: int) -> Change:
+    """With the settings that were written for the old degree."""
+    parallel = job.parallel
+    change: Change = {f"parallel.{axis}": degree, "parallel.dp": dp}
+    if axis == "pp" and isinstance(parallel.layers_per_stage, tuple):
+        change["parallel.layers_per_stage"] = "balanced"
+    if axis == "tp" and parallel.was_given("expert_tp") and not job.model.experts:
+        change["parallel.expert_tp"] = None
+    return change

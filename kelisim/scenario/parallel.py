@@ -76,6 +76,12 @@ class Parallel(Section):
     def devices(self) -> int:
         return self.tp * self.cp * self.dp * self.pp
 
+    @property
+    def copies(self) -> int:
+        """The most ranks that hold one same weight. Experts cut finer than tp have more."""
+        dense = self.cp * self.dp
+        return max(dense, self.tp * dense // (self.ep * self.expert_tp))
+
 
 def fill_machine(parallel: Parallel, system: System) -> Parallel:
     """Settle dp, so that the plan covers exactly the devices that were asked for."""
@@ -96,7 +102,8 @@ def fill_machine(parallel: Parallel, system: System) -> Parallel:
         )
     if parallel.devices > MOST_DEVICES:
         raise ScenarioError(
-            f"tp x cp x dp x pp is {parallel.devices:,}, past the limit of {MOST_DEVICES:,} devices.",
+            f"tp x cp x dp x pp is {parallel.devices:,}, past the limit of {MOST_DEVICES:,} "
+            "devices. Lower one of them.",
             "parallel",
         )
     return parallel
@@ -108,7 +115,7 @@ def check_cuts(parallel: Parallel, model: Model, chunks: int) -> None:
     must_divide("parallel.tp", tp, model.heads, "the model's heads")
     if tp % model.kv_heads:
         must_divide("parallel.tp", tp, model.kv_heads, "the model's kv_heads")
-    if model.experts:
+    if any(kind.moe for kind in model.layer_kinds()):
         must_divide("parallel.ep", parallel.ep, model.experts, "the model's experts")
         must_divide("parallel.expert_tp", parallel.expert_tp, model.ffn, "the model's ffn")
     elif parallel.ep > 1 or parallel.expert_tp != tp:

@@ -39,14 +39,14 @@ def with_defaults(job: TrainingJob) -> Training:
 
     for key in preferred.model_fields_set:
         settle(key, None)
-    schedule = settle("schedule", "interleaved" if given.virtual_stages > 1 else "1f1b")
+    schedule = settle("schedule", "interleaved" if settle("virtual_stages", 1) > 1 else "1f1b")
     if isinstance(schedule, CustomSchedule):
         chunks, microbatches = len(schedule.stages[0]), schedule.microbatches
     else:
         chunks = KINDS[schedule].chunks or 2
         microbatches = parallel.pp * (2 if KINDS[schedule].vee else 1)
     settle("virtual_stages", chunks)
-    settle("global_batch", microbatches * parallel.dp * given.micro_batch)
+    settle("global_batch", microbatches * parallel.dp * settle("micro_batch", 1))
     settle("seq_len", min(2048, model.context or 2048))
     precision = settle("precision", "bf16" if system.device.supports("bf16") else "fp16")
     settle(
@@ -57,7 +57,7 @@ def with_defaults(job: TrainingJob) -> Training:
     settle("dropout", not model.gated, not model.gated)
     settle("flash_attention", True, parallel.cp == 1)
 
-    cut, piped, copies = parallel.tp > 1, parallel.pp > 1, parallel.dp * parallel.cp
+    cut, piped, copies = parallel.tp > 1, parallel.pp > 1, parallel.copies
     needed = model.experts > 0 or (given.tp_overlap and not given.tp_scatter_gather)
     along_sequence = settle("sequence_parallel", cut and needed, cut and not needed)
     whole_messages = cut and not along_sequence and not settle("tp_scatter_gather", False, cut)
@@ -67,9 +67,17 @@ def with_defaults(job: TrainingJob) -> Training:
     settle("pp_overlap", piped and schedule != "1f1b", piped and schedule == "interleaved")
     zero_stage = settle("zero_stage", 0, copies > 1)
     settle("dp_overlap", copies > 1 and zero_stage == 3, copies > 1 and zero_stage < 3)
-    settle("bucket_parameters", max(40_000_000, 1_000_000 * copies))
-    settle("cp_exchange", "all-to-all" if model.window else "ring", not model.window)
+    settle("bucket_parameters", _default_bucket(parallel))
+    settle("cp_exchange", _usual_exchange(model), not model.window)
     return given.model_copy(update=settled)
+
+
+def _usual_exchange(model: Model) -> str:
+    return "all-to-all" if model.window else "ring"
+
+
+def _default_bucket(parallel: Parallel) -> int:
+    return max(40_000_000, 1_000_000 * parallel.dp * parallel.cp)
 
 
 def check(job: TrainingJob) -> None:
@@ -77,7 +85,7 @@ def check(job: TrainingJob) -> None:
     _check_batch(job.parallel, job.training)
     _check_context(job.model, job.parallel, job.training)
     _check_groups(job.model, job.parallel, job.training)
-    for key, refused, reason in _conflicts(job):
+    for key, refused, reason in (*_precision_conflicts(job), *_conflicts(job)):
         if refused:
             raise ScenarioError(reason, f"training.{key}")
 
@@ -152,9 +160,8 @@ def _check_groups(model: Model, parallel: Parallel, training: Training) -> None:
         must_divide("training.zero_replicas", replicas, copies // parallel.ep, "an expert's copies")
 
 
-def _conflicts(job: TrainingJob) -> Iterator[tuple[str, bool, str]]:
-    model, _, system, parallel, t = job
-    cut = parallel.tp > 1
+def _precision_conflicts(job: TrainingJob) -> Iterator[tuple[str, bool, str]]:
+    system, t = job.system, job.training
     yield (
         "precision",
         not system.device.supports(t.precision),
@@ -165,6 +172,11 @@ def _conflicts(job: TrainingJob) -> Iterator[tuple[str, bool, str]]:
         t.gradient_precision not in ("fp32", "bf16" if t.precision == "fp8" else t.precision),
         f"{t.gradient_precision} gradients do not go with {t.precision} training. Use fp32.",
     )
+
+
+def _conflicts(job: TrainingJob) -> Iterator[tuple[str, bool, str]]:
+    model, _, _, parallel, t = job
+    cut = parallel.tp > 1
     yield (
         "tp_overlap",
         cut and t.tp_overlap and not (t.sequence_parallel or t.tp_scatter_gather),
@@ -204,16 +216,17 @@ def _conflicts(job: TrainingJob) -> Iterator[tuple[str, bool, str]]:
     yield (
         "moe_imbalance",
         t.moe_imbalance > most_imbalance,
-        f"with ep {parallel.ep}, no rank can get more than {most_imbalance:g} times the mean.",
+        f"{t.moe_imbalance:g} is too much: with ep {parallel.ep}, the most is {most_imbalance:g}. "
+        "Lower it, or spread experts over more ranks with parallel.ep.",
     )
 
 
 def idle_settings(job: TrainingJob) -> Iterator[str]:
     """Warnings for settings that are valid, as a sweep needs them to be, but do nothing here."""
     model, _, system, parallel, t = job
-    uncut, alone = parallel.tp == 1, parallel.dp * parallel.cp == 1
+    uncut, alone = parallel.tp == 1, parallel.copies == 1
     scattered = t.sequence_parallel or t.tp_scatter_gather
-    default_bucket = max(40_000_000, 1_000_000 * parallel.dp * parallel.cp)
+    own_bucket = t.bucket_parameters != _default_bucket(parallel)
     bucketed = not alone and t.zero_stage < 3 and (t.dp_overlap or t.zero_stage == 2)
     for key, idle, reason in (
         ("sequence_parallel", uncut, "tp is 1"),
@@ -224,11 +237,18 @@ def idle_settings(job: TrainingJob) -> Iterator[str]:
         ("pp_overlap", parallel.pp == 1, "pp is 1"),
         ("zero_stage", alone, "there is one data-parallel rank"),
         ("dp_overlap", alone, "there is one data-parallel rank"),
-        ("bucket_parameters", not bucketed and t.bucket_parameters != default_bucket, "no buckets"),
+        ("bucket_parameters", not bucketed and own_bucket, "gradients are not reduced in buckets"),
+        ("cp_exchange", parallel.cp == 1 and t.cp_exchange != _usual_exchange(model), "cp is 1"),
     ):
         if idle and getattr(t, key):
             yield f"training.{key} has no effect here: {reason}."
     if system.slow_memory.model_dump(exclude_none=True) and not t.offload:
         yield "system.slow_memory has no effect here: nothing is offloaded."
+    if parallel.layers_per_stage == "balanced" and parallel.pp * t.virtual_stages == 1:
+        yield "parallel.layers_per_stage has no effect here: there is one stage."
+    if system.seed and not system.jitter:
+        yield "system.seed has no effect here: there is no jitter."
+    if t.recompute == "selective" and t.flash_attention:
+        yield "training.recompute: selective saves next to nothing with flash_attention."
     if model.context and t.seq_len > model.context:
         yield f"training.seq_len is past the model's context of {model.context:,} tokens."

@@ -18,7 +18,7 @@ _GROUPS: tuple[tuple[str, Group, Group], ...] = (
 
 
 def is_sharded(script: Script) -> bool:
-    return script.layout.parallel.dp * script.layout.parallel.cp > 1
+    return script.layout.parallel.copies > 1
 
 
 def regathers(script: Script) -> bool:
