@@ -7,6 +7,7 @@ import json
 import re
 import tomllib
 from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from kelisim.units import format_bytes
 MOST_DOCUMENT_BYTES = 1_000_000
 MOST_LEVELS = 32
 _MOST_VALUES = 200_000
+_MOST_FILES_COMPARED = 1000
 _DELIMITERS = ",;\t"
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -57,7 +59,8 @@ def decode(data: bytes, file: str) -> str:
 
 
 def _not_found(path: Path) -> str:
-    beside = [other.name for other in path.parent.glob(f"*{path.suffix}")][:1000]
+    beside = [each.name for each in islice(path.parent.glob("*"), _MOST_FILES_COMPARED)]
+    beside = [name for name in beside if name.endswith(path.suffix)]
     _, offer, nearest = unknown("file", path.name, beside).partition("Did you mean")
     return f"no such file. {offer + nearest if offer else 'Check the path.'}"
 
@@ -131,14 +134,28 @@ def parse_yaml(text: str) -> Any:
     try:
         return yaml.load(text, Loader=_Loader)
     except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ScenarioError(f"not valid YAML: {error.problem}. Check the line.", line) from None
+        line = error.problem_mark.line + 1 if error.problem_mark else 0
+        advice = _advice(text.split("\n")[max(0, line - 2) : line])
+        where = f"line {line}" if line else ""
+        raise ScenarioError(f"not valid YAML: {error.problem}. {advice}", where) from None
     except RecursionError:
         raise _too_deep() from None
     except ScenarioError:
         raise
     except (yaml.YAMLError, ValueError, KeyError) as error:
         raise ScenarioError(f"not valid YAML: {str(error).splitlines()[0]}.") from None
+
+
+def _advice(lines: list[str]) -> str:
+    """What copying and pasting leaves behind is hard to see, so it is named."""
+    for mark, advice in (
+        ("\t", "Use spaces in place of tabs."),
+        ("\N{NO-BREAK SPACE}", "Retype the no-break spaces here or on the line above."),
+        ("```", "Remove the lines of backticks."),
+    ):
+        if any(mark in line for line in lines):
+            return advice
+    return "Check the line."
 
 
 def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Self
 
 _LONGEST_ECHO = 60
 _MOST_CHOICES_LISTED = 12
+_MOST_GUESSES = 3
 
 
 class ScenarioError(ValueError):
@@ -39,10 +40,11 @@ def unknown(what: str, name: object, known: Iterable[str]) -> str:
     """The message for a name that is not among the known ones, with the nearest match."""
     choices = sorted(known)
     text = str(name).lower()[:_LONGEST_ECHO]
-    nearest = difflib.get_close_matches(text, choices, n=1, cutoff=0.7)
-    nearest = nearest or [choice for choice in choices if text and choice.startswith(text)]
+    # `h100` is short for `h100-sxm`, though it is spelt more like `h200`.
+    nearest = [choice for choice in choices if text and choice.startswith(text)][:_MOST_GUESSES]
+    nearest = nearest or difflib.get_close_matches(text, choices, n=1, cutoff=0.7)
     if nearest:
-        return f"unknown {what} {echo(name)}. Did you mean '{nearest[0]}'?"
+        return f"unknown {what} {echo(name)}. Did you mean {' or '.join(map(repr, nearest))}?"
     listed = difflib.get_close_matches(text, choices, n=_MOST_CHOICES_LISTED, cutoff=0)
     lead = "Choose from" if len(listed) == len(choices) else "The nearest are"
-    return f"unknown {what} {echo(name)}. {lead} {', '.join(listed)}."
+    return f"unknown {what} {echo(name)}. {lead} {', '.join(sorted(listed))}."

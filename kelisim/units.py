@@ -67,9 +67,10 @@ FLOP_RATE = Dimension(
 
 
 def _scaled(value: float, steps: tuple[tuple[float, str], ...]) -> str:
-    scale, unit = next((step for step in steps if abs(value) >= step[0]), steps[-1])
+    rounded = abs(value) * (1 + 5e-5)  # what prints as 1000 ms is 1 s
+    scale, unit = next((step for step in steps if rounded >= step[0]), steps[-1])
     number = value / scale
-    return f"{number:,.0f} {unit}" if abs(number) >= 1e4 else f"{number:.4g} {unit}"
+    return f"{number:,.0f} {unit}" if abs(number) >= 9999.5 else f"{number:.4g} {unit}"
 
 
 def _decimal_steps(unit: str) -> tuple[tuple[float, str], ...]:

@@ -27,6 +27,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value and n
 NoFold = Annotated[bool, typer.Option("--no-fold", help="Play every rank and kernel on its own.")]
 
 _QUIET_S = 1.0
+_LEAST_COLUMNS = 72
 
 
 def read_option(option: str, text: str, dimension: Dimension, *, zero: bool = False) -> float:
@@ -51,16 +52,23 @@ def report(
 
         print(json.dumps(plain(answer), indent=2, allow_nan=False))
     else:
-        from rich.console import Console
-
-        console = Console(highlight=False, markup=False, emoji=False)
-        if not console.is_terminal:
-            console.width = max(console.width, 100)
-        for renderable in renderables():
-            console.print(renderable)
+        print(_drawn(renderables()))
     sys.stdout.flush()
     for warning in warnings:
         note(f"warning: {warning}")
+
+
+def _drawn(renderables: Iterable["RenderableType"]) -> str:
+    from rich.console import Console
+
+    console = Console(highlight=False, markup=False, emoji=False)
+    # Narrower still, and columns of numbers would be cut short.
+    console.size = (max(console.width, _LEAST_COLUMNS), console.height)
+    with console.capture() as capture:
+        for renderable in renderables:
+            console.print(renderable)
+    text = "\n".join(line.rstrip() for line in capture.get().splitlines()).strip("\n")
+    return text.encode(console.encoding, "replace").decode(console.encoding)
 
 
 def note(text: str) -> None:

@@ -139,7 +139,5 @@ def reconcile(
     answer = kelisim.reconcile(kelisim.load(scenario, settings or ()), fold=not no_fold)
     report(answer, as_json, lambda: tables.reconciliation(answer), answer.warnings)
     if abs(answer.difference) > allowed:
-        note(
-            f"The totals differ by {abs(answer.difference):.2%}, past the tolerance of {allowed:.2%}."
-        )
+        note(f"The totals differ by {abs(answer.difference):.2%}; the tolerance is {allowed:.2%}.")
         raise typer.Exit(1)

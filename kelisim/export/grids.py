@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
-from rich import box
+from rich.box import Box
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 _BAR_CELLS = 30
+_RULED_HEAD = Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
 
 
 def heading(text: str) -> Text:
@@ -26,11 +27,14 @@ def pairs(rows: Iterable[tuple[str, str]]) -> Table:
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> Padding:
     """`align` has an `l` or an `r` for each column."""
-    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    grid = Table(box=_RULED_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name, side in zip(columns, align, strict=True):
         right = side == "r"
         grid.add_column(
-            Text(name), justify="right" if right else "left", no_wrap=right, overflow="fold"
+            Text(name),
+            justify="right" if right else "left",
+            no_wrap=right or (name == columns[0] and align.endswith("l")),
+            overflow="fold",
         )
     for row in rows:
         grid.add_row(*map(Text, row))

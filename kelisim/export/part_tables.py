@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from kelisim.studies.collective import TimedCollective
     from kelisim.studies.schedule import PlayedSchedule
 
-_PICTURE_CELLS = 88
+_PICTURE_CELLS = 70
 _FORMAT_BY_ENDING: dict[tuple[str, ...], Callable[[float], str]] = {
     ("bandwidth",): format_bandwidth,
     ("capacity", "bytes_per_token"): format_memory,
@@ -61,7 +61,9 @@ def collective(timed: "TimedCollective") -> Iterator[RenderableType]:
 
 def listing(entries: Mapping[str, list[dict[str, str]]]) -> Iterator[RenderableType]:
     for kind, rows in entries.items():
-        yield table((kind, ""), ((row["name"], row["description"]) for row in rows), "ll")
+        yield table(
+            (kind, "description"), ((row["name"], row["description"]) for row in rows), "ll"
+        )
 
 
 def figures(named: Mapping[str, Any]) -> Iterator[RenderableType]:
@@ -80,7 +82,7 @@ def figures(named: Mapping[str, Any]) -> Iterator[RenderableType]:
 
 def _figure(key: str, value: Any) -> str:
     if isinstance(value, list | tuple):
-        return "\n".join(map(str, value))
+        return ("\n" if isinstance(value[0], str) else " x ").join(map(str, value))
     if isinstance(value, bool | Mapping):
         return json.dumps(value).replace('"', "")
     if isinstance(value, str):

@@ -50,9 +50,7 @@ def _plan(scenario: Scenario) -> str:
     if training:
         schedule = training.schedule if isinstance(training.schedule, str) else "your schedule"
         parts += [schedule] * (parallel.pp > 1)
-        parts.append(
-            f"{training.microbatches(parallel.dp)} x {training.micro_batch} sequences a rank"
-        )
+        parts += [f"ZeRO-{training.zero_stage}"] * (training.zero_stage > 0)
         parts.append(training.precision)
     return ", ".join([*parts, scenario.stack.name])
 
@@ -69,10 +67,15 @@ def _total(result: Outcome) -> str:
 
 def _training_rows(result: Outcome) -> Iterator[tuple[str, str]]:
     each = result.tokens_per_s / result.scenario.system.devices
+    if training := result.scenario.training:
+        microbatches = training.microbatches(result.scenario.parallel.dp)
+        tokens = f"{training.global_batch:,} x {training.seq_len:,} tokens"
+        yield "batch", f"{tokens}; a replica takes {microbatches:,} x {training.micro_batch}"
     yield "step time", _total(result)
     yield "throughput", f"{result.tokens_per_s:,.0f} tokens/s, {each:,.0f} a device"
     if result.days:
-        yield "whole run", f"{result.days:,.1f} days"
+        hours = result.days * 24
+        yield "whole run", f"{result.days:,.1f} days" if hours >= 48 else f"{hours:.3g} hours"
 
 
 def _common_rows(result: Outcome) -> Iterator[tuple[str, str]]:
@@ -86,8 +89,8 @@ def _memory_rows(memory: Memory) -> Iterator[tuple[str, str]]:
     verdict = "fits" if memory.fits else "DOES NOT FIT"
     peak, capacity = format_memory(memory.peak_bytes), format_memory(memory.capacity_bytes)
     yield "memory", f"{peak} of {capacity} on rank {memory.rank}: {verdict}"
-    held = memory.by_kind_bytes.items()
-    yield "", ", ".join(f"{kind} {format_memory(size)}" for kind, size in held if size)
+    held = [f"{kind} {format_memory(size)}" for kind, size in memory.by_kind_bytes.items() if size]
+    yield "", ",\n".join(", ".join(held[i : i + 3]) for i in range(0, len(held), 3))
     if memory.slow_peak_bytes:
         yield "slow memory", f"{format_memory(memory.slow_peak_bytes)} a device"
 
@@ -95,11 +98,11 @@ def _memory_rows(memory: Memory) -> Iterator[tuple[str, str]]:
 def _breakdown(result: Outcome) -> RenderableType:
     shares = {key: seconds / result.total_s for key, seconds in result.breakdown_s.items()}
     rows = (
-        (key, format_time(result.breakdown_s[key]), f"{share:.1%}", bar(share))
+        (key, format_time(result.breakdown_s[key]), f"{share:6.1%}  {bar(share)}")
         for key, share in shares.items()
         if share > _NEGLIGIBLE
     )
-    return table(("a device's time", "", "share", ""), rows, "lrrl")
+    return table(("spent on", "time", "share of a device's time"), rows, "lrl")
 
 
 def gaps(scenario: Scenario, answer: Gaps) -> Iterator[RenderableType]:
@@ -107,7 +110,8 @@ def gaps(scenario: Scenario, answer: Gaps) -> Iterator[RenderableType]:
     yield heading(scenario.title)
     yield (
         f"A device waits for {format_time(waiting_s)} of {format_time(answer.total_s)} "
-        f"({waiting_s / answer.total_s:.1%}). The gain is what the total falls by without a cause."
+        f"({waiting_s / answer.total_s:.1%}).\n"
+        "A cause's gain is what the total falls by when played again without it."
     )
     rows = (
         (
@@ -119,7 +123,7 @@ def gaps(scenario: Scenario, answer: Gaps) -> Iterator[RenderableType]:
         )
         for c in answer.causes
     )
-    yield table(("cause", "time", "gain", "", ""), rows, "lrrrl")
+    yield table(("cause", "time", "gain", "share", "detail"), rows, "lrrrl")
     if answer.traffic:
         yield table(
             ("traffic", "hidden", "exposed"), map(_traffic_row, answer.traffic.items()), "lrr"
@@ -158,11 +162,11 @@ def _suggestions(answer: Gaps) -> RenderableType:
             format_time(each.gain_s),
             f"{each.gain_s / answer.total_s:.1%}",
             ("+" if each.memory_cost_bytes > 0 else "") + format_memory(each.memory_cost_bytes),
-            "" if each.fits else "does not fit",
+            "yes" if each.fits else "NO",
         )
         for each in answer.suggestions
     )
-    return table(("change, tried by a run", "gain", "", "memory", ""), rows, "lrrrl")
+    return table(("change, tried by a run", "gain", "share", "memory", "fits"), rows, "lrrrr")
 
 
 def _override(key: str, value: object) -> str:

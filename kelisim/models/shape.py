@@ -108,7 +108,8 @@ class Model(Entry):
     def _check(self) -> Self:
         if not self.was_given("head_dim") and self.hidden % self.heads:
             raise ScenarioError(
-                f"{self.heads} does not divide hidden ({self.hidden}). Change it, or give head_dim.",
+                f"{self.heads} does not divide hidden ({self.hidden}). "
+                "Change it, or give head_dim.",
                 "heads",
             )
         if self.heads % self.kv_heads:

@@ -24,7 +24,7 @@ def gpipe(rank: int, shape: Shape) -> Iterator[Turn]:
 
 
 def one_f_one_b(rank: int, shape: Shape) -> Iterator[Turn]:
-    """Fill the pipeline, then alternate, so that a rank holds at most `ranks - rank` microbatches."""
+    """Fill the pipeline, then alternate: a rank holds at most `ranks - rank` microbatches."""
     turns = list(gpipe(rank, shape))
     forwards, backwards = turns[: shape.microbatches], turns[shape.microbatches :]
     return _alternate(forwards, backwards, warmup=shape.ranks - rank - 1)
