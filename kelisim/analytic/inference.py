@@ -46,7 +46,7 @@ class Estimate:
 class _Steps(NamedTuple):
     """Like steps of one lane."""
 
-    count: float
+    number: float
     decodes: float
     prompt_tokens: float = 0
 
@@ -113,17 +113,17 @@ class _Server:
         plan = (
             self._synchronous() if self._typical.alike and not self._preempts else self._mingled()
         )
-        plan = [steps for steps in plan if steps.count > 0]
+        plan = [steps for steps in plan if steps.number > 0]
         turns = [self._time(steps) for steps in plan]
-        seconds = Seconds().plus(*(t.times(s.count) for s, t in zip(plan, turns, strict=True)))
-        decoding = sum(each.count * each.decodes for each in plan)
-        decode_s = sum(s.count * s.decodes * t.total for s, t in zip(plan, turns, strict=True))
+        seconds = Seconds().plus(*(t.times(s.number) for s, t in zip(plan, turns, strict=True)))
+        decoding = sum(each.number * each.decodes for each in plan)
+        decode_s = sum(s.number * s.decodes * t.total for s, t in zip(plan, turns, strict=True))
         decode_s *= self._typical.decode_steps / decoding if decoding else 0
         tail_s = self._typical.decode_steps * turns[-1].total if self._typical.alike else decode_s
         first_s = self._first_tokens_s(plan[0], turns[0].total, seconds.total - tail_s)
         running = self._running()
         prefill_s = sum(
-            s.count * t.total for s, t in zip(plan, turns, strict=True) if s.prompt_tokens
+            s.number * t.total for s, t in zip(plan, turns, strict=True) if s.prompt_tokens
         )
         if not self._mixes and self._typical.decode_steps:
             # A request that has its first token waits for the prompts that are admitted after it.
@@ -135,7 +135,7 @@ class _Server:
         ttft_s = self._waits_s(first_s, decode_s, turns[0].total * self._chunks())
         return Estimate(
             seconds.plus(Seconds(bubble=self._fill_s(plan[-1], turns[-1]))),
-            sum(each.count for each in plan) * self._lanes,
+            sum(each.number for each in plan) * self._lanes,
             running * self._lanes,
             min(1.0, self._seats / self._room_at_end),
             float(ttft_s.mean()),
@@ -183,7 +183,7 @@ class _Server:
         """Each request decodes beside the prompts that come after it."""
         decodes = 0.0
         for _ in range(3 * self._mixes):
-            count = self._prefill(prompts, decodes).count
+            count = self._prefill(prompts, decodes).number
             overlap = min(count - self._chunks(), self._typical.decode_steps)
             decodes = (
                 prompts
@@ -203,14 +203,14 @@ class _Server:
         first = self._first_wave(min(seats, self._requests))
         beside = max(0.0, running - max(1.0, self._prompts_in_a_step(running)))
         later, final = self._prefill(seats, beside), self._prefill(last, beside)
-        prefills = [first, later._replace(count=later.count * max(0, waves - 2))]
-        prefills.append(final._replace(count=final.count * (waves > 1)))
-        decodes = self._requests * steps_each - sum(each.count * each.decodes for each in prefills)
+        prefills = [first, later._replace(number=later.number * max(0, waves - 2))]
+        prefills.append(final._replace(number=final.number * (waves > 1)))
+        decodes = self._requests * steps_each - sum(each.number * each.decodes for each in prefills)
         if self._mixes:
-            pause = max(0, steps_each + self._chunks() - later.count)
+            pause = max(0, steps_each + self._chunks() - later.number)
             earlier_steps = (waves - 1) * pause
             if waves > 1:  # the rest of the wave before it ends while the last wave begins
-                earlier_steps -= min(earlier_steps, max(0, first.count - later.count))
+                earlier_steps -= min(earlier_steps, max(0, first.number - later.number))
         else:
             earlier_steps = (waves - 1) * steps_each
         earlier = min(earlier_steps * running, max(0.0, decodes))
@@ -237,8 +237,8 @@ class _Server:
             self._prefill(prompts, max(0.0, running - 1), apart) if prompts > 0 else _Steps(0, 0)
         )
         decodes = self._requests * typical.decode_steps
-        decodes -= first.count * first.decodes + later.count * later.decodes
-        count = max(self._longest_steps, spells - later.count * self._mixes)
+        decodes -= first.number * first.decodes + later.number * later.decodes
+        count = max(self._longest_steps, spells - later.number * self._mixes)
         return [first, later, _Steps(count, max(1.0, decodes / (count or 1)))]
 
     def _decode_spell(self, running: float) -> float:
@@ -278,14 +278,15 @@ class _Server:
     def _first_tokens_s(self, first: _Steps, turn_s: float, last_s: float) -> Floats:
         """When each of a lane's requests has its first token."""
         order = np.arange(math.ceil(self._requests))
-        wave = max(1, round(first.count * first.prompt_tokens / self._typical.fresh))
-        ramp_s: Floats = np.ceil((order % wave + 1) / wave * first.count - 1e-9) * turn_s
+        wave = max(1, round(first.number * first.prompt_tokens / self._typical.fresh))
+        ramp_s: Floats = np.ceil((order % wave + 1) / wave * first.number - 1e-9) * turn_s
         if len(order) <= wave:
             return ramp_s
         if self._typical.alike and not self._preempts:
             waves = order // wave
-            return ramp_s + waves * max(0.0, last_s - ramp_s[-1]) / waves[-1]
-        ramp_end_s = first.count * turn_s
+            ramp_s += waves * max(0.0, last_s - ramp_s[-1]) / waves[-1]
+            return ramp_s
+        ramp_end_s = first.number * turn_s
         later_s = np.interp(order, (wave - 1, order[-1]), (ramp_end_s, max(ramp_end_s, last_s)))
         return np.where(order < wave, ramp_s, later_s)
 

@@ -11,10 +11,10 @@ from kelisim.studies.capacity import Capacity
 from kelisim.units import format_memory, format_time
 
 _LATENCIES = {
-    "ttft_s": "Time to first token",
-    "tpot_s": "Time per output token",
-    "itl_s": "Gap between tokens",
-    "latency_s": "Whole request",
+    "ttft_s": "time to first token",
+    "tpot_s": "time per output token",
+    "itl_s": "gap between tokens",
+    "latency_s": "whole request",
 }
 
 
@@ -26,18 +26,18 @@ def _summary(outcome: Outcome) -> Iterator[tuple[str, str]]:
     requests, kv = outcome.requests, outcome.kv
     assert requests and kv
     yield (
-        "Throughput",
+        "throughput",
         f"{_rate(outcome.tokens_per_s)} tokens/s, of which {_rate(outcome.output_tokens_per_s)} "
         f"output; {_rate(outcome.requests_per_s)} requests/s",
     )
     counts = [f"{requests.completed:,} completed in {outcome.steps:,} steps"]
     counts += [f"{requests.rejected:,} rejected"] * bool(requests.rejected)
     counts += [f"{requests.preemptions:,} preemptions"] * bool(requests.preemptions)
-    yield "Requests", ", ".join(counts)
+    yield "requests", ", ".join(counts)
     if outcome.slo_attained is not None and (slo := outcome.scenario.inference_job().inference.slo):
         verdict = "met" if outcome.slo_attained >= slo.attainment else "missed"
         yield (
-            "Goodput",
+            "goodput",
             f"{_rate(outcome.goodput_per_s)} requests/s; {outcome.slo_attained:.2%} meet the SLO "
             f"(the goal of {100 * slo.attainment:g}% is {verdict})",
         )
@@ -66,14 +66,14 @@ def renderables(outcome: Outcome) -> list[RenderableType]:
     found = {label: getattr(outcome, name) for name, label in _LATENCIES.items()}
     rows = {label: figures for label, figures in found.items() if figures}
     names = ("mean", "p50", "p90", "p99") if outcome.request_table else ("mean",)
-    table = _table("Latency", *names)
+    table = _table("latency", *names)
     for label, figures in rows.items():
         table.add_row(label, *(format_time(getattr(figures, name)) for name in names))
     return [table] if rows else []
 
 
 def gap_renderables(gaps: Gaps) -> list[RenderableType]:
-    table = _table("A request's time goes to", "slowest 1%", "share", "all")
+    table = _table("a request's time goes to", "slowest 1%", "share", "all")
     total_s = sum(waited.slowest_s for waited in gaps.waits)
     for waited in gaps.waits:
         if waited.mean_s > 1e-9 * total_s:
@@ -86,10 +86,10 @@ def gap_renderables(gaps: Gaps) -> list[RenderableType]:
 
 def capacity_renderables(capacity: Capacity) -> list[RenderableType]:
     headline = (
-        f"Capacity: {_rate(capacity.rate_per_s)} requests/s, from {_rate(capacity.low_per_s)} to "
+        f"capacity: {_rate(capacity.rate_per_s)} requests/s, from {_rate(capacity.low_per_s)} to "
         f"{_rate(capacity.high_per_s)} over {len(capacity.seeds)} seeds"
     )
-    table = _table("Seed", "requests/s", "meet the SLO", "p99 TTFT", "p99 TPOT", "limited by")
+    table = _table("seed", "requests/s", "meet the SLO", "p99 TTFT", "p99 TPOT", "limited by")
     for each in capacity.seeds:
         times = (
             format_time(p99_s) if p99_s else "" for p99_s in (each.ttft_p99_s, each.tpot_p99_s)

@@ -86,8 +86,7 @@ class Deployment:
         self._refuse_what_does_not_fit()
 
     def ranks(self, replica: int, stage: int) -> Ranks:
-        ranks: Ranks = self.machine.grid.ranks[stage, replica, 0]
-        return ranks
+        return np.asarray(self.machine.grid.ranks[stage, replica, 0], np.int64)
 
     def costs(self, replica: int, stage: int, without: Relief | None = None) -> StageCosts:
         """Replicas whose ranks sit alike in their nodes share their costs."""
@@ -225,9 +224,9 @@ class Deployment:
         if left <= 0:
             where = f" of stage {self.footprints.index(fullest)}" * (self.parallel.pp > 1)
             raise ScenarioError(
-                f"the model does not fit: a device{where} needs {format_memory(fullest.weights)} for "
-                f"weights and {format_memory(fullest.fixed - fullest.weights)} to work in, and may "
-                f"use {format_memory(self._usable_bytes())}. "
+                f"the model does not fit: a device{where} needs {format_memory(fullest.weights)} "
+                f"for weights and {format_memory(fullest.fixed - fullest.weights)} to work in, "
+                f"and may use {format_memory(self._usable_bytes())}. "
                 f"{', or '.join(self._remedies(fullest)).capitalize()}.",
                 "parallel.tp",
                 file,

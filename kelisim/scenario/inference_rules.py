@@ -274,14 +274,14 @@ def idle_settings(job: InferenceJob) -> Iterator[str]:
         if idle:
             yield f"{key} has no effect here: {reason}."
     for kind in ("dp", "cp", "ep"):
-        if getattr(parallel.algorithms, kind) != "auto":
-            yield f"parallel.algorithms.{kind} has no effect here: all collectives are among tp ranks."
+        if getattr(parallel.algorithms, kind) != "auto" and getattr(parallel, kind) > 1:
+            yield f"parallel.algorithms.{kind} has no effect here: only tp ranks reduce."
     if model.context and min(i.max_model_len, sum(i.longest())) > model.context:
         yield f"Requests run past the model's context of {model.context:,} tokens."
     if trace := i.requests:
         yield from trace.notes
         if trace.arrival_s is None and not (i.rate or i.concurrency):
-            yield "The trace has no times, so all its requests arrive at once. Add rate or concurrency."
+            yield "The trace has no times, so its requests all arrive at once. Add inference.rate."
         if trace.arrival_s is not None and (i.rate or i.concurrency):
             key = "rate" if i.rate else "concurrency"
             yield f"The trace's own times are not used: inference.{key} decides the arrivals."

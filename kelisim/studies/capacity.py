@@ -170,8 +170,8 @@ class _Search:
         if missed := [each for each in found if not each.rate_per_s]:
             yield (
                 f"No rate meets the SLO with {len(missed)} of {len(found)} seeds: "
-                f"{missed[0].slo_attained:.1%} of requests do at the lowest that was tried, limited by "
-                f"{missed[0].limited_by}. Loosen the SLO, or change the deployment."
+                f"{missed[0].slo_attained:.1%} of requests do at the lowest that was tried, "
+                f"limited by {missed[0].limited_by}. Loosen the SLO, or change the deployment."
             )
         if any(each.limited_by == "count" for each in found):
             yield (

@@ -142,7 +142,7 @@ class RequestTable:
         elif self.too_short and len(self) >= _FEWEST_FOR_A_TREND:
             yield (
                 f"Requests arrive for only {format_time(self._span_s)}, too short for a steady "
-                "state: a longer run at this rate may be slower, or an overload. Play more requests."
+                "state: a longer run at this rate may be slower, or overload. Play more requests."
             )
 
 

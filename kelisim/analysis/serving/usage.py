@@ -82,6 +82,11 @@ class _Calls:
         if count * cost.time_s > self.typical_s:
             self.typical, self.typical_s = (cost.bound_by, shape, cost.tiles), count * cost.time_s
 
+    def mean(self, name: str, weight: float) -> KernelUse:
+        time_s, flops, moved = (self.sums[1:] / self.sums[0]).tolist()
+        count = round(self.sums.item(0) * weight, 9)
+        return KernelUse(name, count, time_s, flops, moved, *self.typical)
+
 
 class Usage:
     """Steps come in thousands of sizes, so a row is the mean of the calls of one name and phase."""
@@ -123,15 +128,9 @@ class Usage:
         for _, phase, count, (call, _, cost) in self._calls:
             if isinstance(call, Call) and cost:
                 rows[f"{call.name} ({phase})"].add(count, cost, shape_of(call.kernel))
-        for name, count, cost, shape in self._attention():
-            rows[name].add(count, cost, shape)
-        table = [
-            KernelUse(
-                name, round(count * self._weight, 9), *(x / count for x in sums), *row.typical
-            )
-            for name, row in rows.items()
-            for count, *sums in [row.sums.tolist()]
-        ]
+        for name, calls, cost, shape in self._attention():
+            rows[name].add(calls, cost, shape)
+        table = [row.mean(name, self._weight) for name, row in rows.items()]
         return sorted(table, key=lambda use: -use.count * use.time_s)
 
     def _attention(self) -> Iterator[tuple[str, float, KernelCost, str]]:

@@ -52,7 +52,7 @@ class _View:
         if self._end_s < served.total_s and (clip.cut or self._end_s < clip.end_s):
             self._warnings.append(
                 f"The trace is cut short at {format_time(self._end_s)} of "
-                f"{format_time(served.total_s)}, so that it opens. Choose a window to see later steps."
+                f"{format_time(served.total_s)}, so that it opens. A window shows later steps."
             )
         elif not len(ends_s):
             self._warnings.append(

@@ -1,0 +1,46 @@
+import pytest
+
+import kelisim
+from tests.support.serving import served
+
+VARIED = {"input_len": {"mean": 600, "sigma": 0.5}, "output_len": {"mean": 60, "sigma": 0.5}}
+FIXED = {"input_len": 600, "output_len": 60}
+
+
+@pytest.mark.parametrize("parallel", [{}, {"tp": 4}, {"pp": 4}])
+def test_a_lone_request_agrees_to_rounding_on_a_lossless_machine(parallel):
+    result = kelisim.simulate(served(FIXED, model="llama3-8b", parallel=parallel))
+    assert result.analytic.breakdown_s == pytest.approx(result.breakdown_s, rel=1e-9, abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("job", "parallel", "tolerance"),
+    [
+        (FIXED | {"batch": 64}, {}, 0.02),
+        (FIXED | {"batch": 64, "policy": "static", "max_batch": 24}, {}, 0.02),
+        (FIXED | {"batch": 64, "kv_capacity": "2 GiB", "preemption": False}, {}, 0.03),
+        (FIXED | {"batch": 64, "kv_capacity": "2 GiB"}, {}, 0.1),
+        (FIXED | {"batch": 64, "shared_prefix_len": 512}, {"dp": 2}, 0.05),
+        (FIXED | {"batch": 64}, {"pp": 4}, 0.15),
+        (FIXED | {"batch": 2, "kv_cache": False}, {}, 0.05),
+        (FIXED | {"batch": 8, "speculative": {"draft_model": "llama3.2-1b"}}, {}, 0.05),
+        (FIXED | {"batch": 8, "output_len": 1}, {}, 0.02),
+        (FIXED | {"concurrency": 16, "count": 64}, {}, 0.02),
+        (VARIED | {"concurrency": 16, "count": 128}, {}, 0.06),
+        (VARIED | {"batch": 64, "policy": "prefill-first", "max_batch": 16}, {}, 0.08),
+        (VARIED | {"rate": 6, "count": 200}, {}, 0.03),
+        (VARIED | {"rate": 60, "count": 200}, {}, 0.1),
+    ],
+)
+def test_the_closed_form_is_near_the_timeline(job, parallel, tolerance):
+    scenario = served(job, model="llama3-8b", stack="vllm-2025", parallel=parallel)
+    closed, played = kelisim.estimate(scenario), kelisim.simulate(scenario)
+    assert closed.total_s == pytest.approx(played.total_s, rel=tolerance)
+    assert closed.latency_s.mean == pytest.approx(played.latency_s.mean, rel=0.1 + 2 * tolerance)
+
+
+def test_separate_pools_have_no_closed_form():
+    scenario = served({"disaggregated": True}, parallel={"dp": 2})
+    assert kelisim.simulate(scenario).analytic is None
+    with pytest.raises(kelisim.ScenarioError, match="no closed form"):
+        kelisim.estimate(scenario)
