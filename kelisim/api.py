@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from kelisim.analysis.tracks import Detail
 from kelisim.errors import ScenarioError, echo, unknown
@@ -10,10 +11,14 @@ from kelisim.run.outcome import Gaps, Options, Outcome, Progress, Reconciliation
 from kelisim.scenario.loading import Source, load
 from kelisim.scenario.scenario import Scenario
 
+if TYPE_CHECKING:
+    from kelisim.studies.capacity import Capacity
+
 __all__ = [
     "Result",
     "Scenario",
     "ScenarioError",
+    "capacity",
     "estimate",
     "gaps",
     "load",
@@ -40,15 +45,16 @@ class Result(Outcome):
         The format follows the ending, `.pftrace` or `.json`, either with `.gz`. The default
         detail is the finest that opens at once.
         """
-        from kelisim.export.traces import trace_format, write_trace
+        from kelisim.export.traces import collection_paused, trace_format, write_trace
 
         if self.view is None:
             raise ScenarioError("an estimate has no timeline to write. Use simulate.")
         if detail not in (None, *_DETAILS):
             raise ScenarioError(unknown("detail", detail, _DETAILS))
         chosen = trace_format(path, format)
-        view = self.view(detail)
-        write_trace(view, path, chosen)
+        with collection_paused():
+            view = self.view(detail)
+            write_trace(view, path, chosen)
         return list(view.warnings)
 
 
@@ -78,6 +84,13 @@ def gaps(scenario: Source, *, fold: bool = True, progress: Progress | None = Non
 def reconcile(scenario: Source, *, fold: bool = True) -> Reconciliation:
     """The closed forms against the timeline, term by term."""
     return job.reconcile(_loaded(scenario), Options(fold))
+
+
+def capacity(scenario: Source, *, seeds: int = 3, progress: Progress | None = None) -> "Capacity":
+    """The highest arrival rate that meets the SLO, with its range over seeds."""
+    from kelisim.studies.capacity import capacity
+
+    return capacity(_loaded(scenario), seeds, progress)
 
 
 def _loaded(scenario: Source) -> Scenario:

@@ -1,44 +1,67 @@
 """The nested slices of one device's compute stream, and what runs inside its reused passes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import groupby
 
 import numpy as np
 
 from kelisim.analysis.breakdown import Breakdown
-from kelisim.analysis.causes import turn_name
 from kelisim.analysis.figures import exposed_key
 from kelisim.analysis.inside import Inside, block_starts_s
-from kelisim.analysis.labels import gap_label, kernel_label, microseconds, transfer_label
+from kelisim.analysis.labels import gap_label, kernel_label, layer_label, pass_name, rounded_us
 from kelisim.analysis.slices import Slices
 from kelisim.analysis.tracks import Detail, Label
 from kelisim.engine.pace import Times
 from kelisim.engine.spans import Span, Stall
-from kelisim.workloads.timeline import Kernels, Pause, Replay, Traffic
+from kelisim.schedules.actions import Action, Pass, Turn
+from kelisim.workloads.timeline import Kernels, Replay, Traffic
 
 _PASS, _LAYER, _KERNEL = range(3)
 
 
 def add_passes(
-    compute: Slices, spans: Sequence[Span | Stall], detail: Detail, busy_s: Callable[[Span], float]
+    compute: Slices, breakdown: Breakdown, spans: Sequence[Span | Stall], detail: Detail
 ) -> None:
     """Passes, and the layers of those that were played kernel by kernel."""
-    for _, grouped in groupby((s for s in spans if s.place), key=lambda span: span.place.index):
+    idle_s = {label: inside.idle_s for label, inside in breakdown.insides.items()}
+    turns, rows = [], []
+    for _, grouped in groupby((s for s in spans if s.place), key=lambda span: span.place.scene):
         own = list(grouped)
-        start_s, end_s, turn = own[0].start_s, own[-1].end_s, own[0].place.turn
-        working = (s for s in own if isinstance(s, Span) and not isinstance(s.label, Pause))
-        kernels_s = sum(map(busy_s, working))
-        arguments = (
-            *((("stage", turn[0].stage),) if len(turn) == 1 else ()),
-            ("kernels_us", microseconds(kernels_s)),
-            ("waiting_us", microseconds(max(0.0, end_s - start_s - kernels_s))),
-        )
-        compute.add(Label(turn_name(turn), "pass", arguments), start_s, end_s, _PASS)
-        for name, part in groupby(own if detail != "stage" else (), lambda span: span.place.part):
-            if name:
-                inner = list(part)
-                compute.add(Label(name, "layer"), inner[0].start_s, inner[-1].end_s, _LAYER)
+        busy_s = 0.0
+        for span in own:
+            if isinstance(span, Span) and span.label in idle_s:
+                busy_s += span.end_s - span.start_s - idle_s[span.label]
+        turns.append(own[0].place.turn)
+        rows.append((own[0].start_s, own[-1].end_s, busy_s))
+        if detail != "stage":
+            _add_unrolled_layers(compute, own)
+    start_s, end_s, kernels_s = np.array(rows).reshape(-1, 3).T
+    times_us = rounded_us(np.array([kernels_s, end_s - start_s - kernels_s])).T.tolist()
+    labels = [_pass_label(turn, *each) for turn, each in zip(turns, times_us, strict=True)]
+    compute.add_many(labels, np.arange(len(labels)), np.stack([start_s, end_s], axis=1), _PASS)
+
+
+def _pass_label(turn: Turn, kernels_us: float, waiting_us: float) -> Label:
+    times = (("kernels_us", kernels_us), ("waiting_us", waiting_us))
+    if len(turn) != 1:
+        return Label(pass_name(turn), "pass", times)
+    kind, stage, microbatch = turn[0]
+    return Label(_name(kind, microbatch), "pass", (("stage", stage), *times))
+
+
+@lru_cache(maxsize=1 << 14)
+def _name(kind: Pass, microbatch: int) -> str:
+    return pass_name((Action(kind, 0, microbatch),))
+
+
+def _add_unrolled_layers(compute: Slices, spans: Sequence[Span | Stall]) -> None:
+    for name, part in groupby(spans, lambda span: span.place.part):
+        if name:
+            inner = list(part)
+            label = layer_label(name, inner[0].place.turn)
+            compute.add(label, inner[0].start_s, inner[-1].end_s, _LAYER)
 
 
 class Unroller:
@@ -54,7 +77,8 @@ class Unroller:
         for label in self._spans:
             if isinstance(label, Replay):
                 edges_s = _pairs(np.array([*block_starts_s(label), label.seconds]))
-                names = [Label(name, "layer") for name in label.names]
+                turn = self._spans[label][0].place.turn
+                names = [layer_label(name, turn) for name in label.names]
                 compute.add_copies(names, self._copies(label, edges_s), _LAYER)
 
     def add_kernels(self, compute: Slices) -> None:
@@ -81,15 +105,20 @@ class Unroller:
             edges_s = _pairs(inside.edges_s)[[i for i, _ in idle]]
             gaps.add_copies(labels, self._copies(label, edges_s))
 
-    def transfers(self) -> Iterator[tuple[Traffic, Label, Times]]:
+    def transfers(self) -> Iterator[tuple[Traffic, Times]]:
         """Each collective inside a reused pass, with the start and end of all its copies."""
         for label in self._spans:
             inside = self._breakdown.insides[label]
             copies = self._copies(label, inside.transfer_edges_s)
             for traffic in inside.transfer_counts:
                 columns = [i for i, each in enumerate(inside.transfers) if each == traffic]
-                edges_s = copies[:, columns].reshape(-1, 1, 2)
-                yield traffic, transfer_label(traffic, traffic.alone_s), edges_s
+                yield traffic, copies[:, columns].reshape(-1, 2)
+
+    def passes(self) -> Iterator[tuple[Times, Mapping[Traffic, int]]]:
+        """The starts and ends of like spans, and how often each collective runs in one."""
+        for label, spans in self._spans.items():
+            if counts := self._breakdown.insides[label].transfer_counts:
+                yield np.array([(span.start_s, span.end_s) for span in spans]), counts
 
     def _copies(self, label: Kernels | Replay, edges_s: Times) -> Times:
         spans = self._spans[label]
@@ -111,11 +140,12 @@ def _kernels(inside: Inside) -> Iterator[tuple[Label, float, float]]:
             done = np.cumsum([0] + [call.share * cost.time_s for call, cost in label.calls])
             edges_s = _pairs(start_s + (end_s - start_s) * done / done[-1]).tolist()
             for (call, cost), (from_s, to_s) in zip(label.calls, edges_s, strict=True):
-                yield kernel_label(call, cost, label.activity), from_s, to_s
+                yield kernel_label(call, cost, label.activity, label.slowdown), from_s, to_s
 
 
-def slice_counts(inside: Inside) -> dict[Detail, int]:
+def slice_counts(label: Kernels | Replay, inside: Inside) -> dict[Detail, int]:
     """About how many slices one span adds at each detail."""
-    kernels = sum(len(label.calls) for label in inside.labels if isinstance(label, Kernels))
-    layer = 2 * len(inside.transfers) + 1
-    return {"stage": 0, "layer": layer, "kernel": layer + kernels}
+    runs = [each for each in inside.labels if isinstance(each, Kernels)]
+    layers = len(label.names) if isinstance(label, Replay) else 0
+    layer = layers + len(inside.transfers) + len(inside.labels) - len(runs)
+    return {"stage": 0, "layer": layer, "kernel": layer + sum(len(run.calls) for run in runs)}

@@ -8,6 +8,10 @@ from numpy.typing import NDArray
 from kelisim.analysis.tracks import Label, Track
 from kelisim.engine.pace import Times
 
+Indices = NDArray[np.int64]
+
+_ROUNDING_S = 1e-12
+
 
 class Slices:
     """Those of one nested track. Slices of no length are left out."""
@@ -28,9 +32,24 @@ class Slices:
         batch[..., 3] = depth
         self._batches.append(batch.reshape(-1, 4))
 
-    def track(self, name: str) -> Track:
+    def add_many(
+        self, labels: Sequence[Label], index: Indices, edges_s: Times, depth: int = 0
+    ) -> None:
+        """`edges_s` has a start and an end for each slice, and `index` its label."""
+        numbers = np.array([self._number(label) for label in labels])
+        if len(index):
+            self._batches.append(
+                np.column_stack([numbers[index], edges_s, np.full(len(index), depth)])
+            )
+
+    def track(self, name: str, window: tuple[float, float] | None = None) -> Track:
+        """With a `window`, only the slices that reach into it, each at its whole length."""
         rows = np.concatenate([np.array(self._singles).reshape(-1, 4), *self._batches])
         rows = rows[rows[:, 2] > rows[:, 1]]
+        if window:
+            # A child must reach further in than its parent, or rounding could leave it an orphan.
+            margin_s = (1 + rows[:, 3]) * _ROUNDING_S
+            rows = rows[(rows[:, 2] - margin_s > window[0]) & (rows[:, 1] + margin_s < window[1])]
         number, start_s, end_s, depth = rows[np.lexsort((rows[:, 3], rows[:, 1]))].T
         return Track(name, list(self._numbers), _whole(number), start_s, end_s, _whole(depth))
 
@@ -59,6 +78,18 @@ def lanes(
         tracks.append(track)
         places.update({i: (track, position) for position, i in enumerate(lane)})
     return tracks, [places[i] for i in range(len(slices))]
+
+
+def flat_tracks(
+    name: str, labels: Sequence[Label], index: Indices, edges_s: Times
+) -> tuple[list[Track], list[tuple[Track, int]]]:
+    """As `lanes`, for slices in arrays; at once where they are in order and fit on one track."""
+    start_s, end_s = edges_s.T
+    if len(index) and (start_s[1:] >= end_s[:-1]).all():
+        track = Track(name, labels, index, start_s, end_s, np.zeros_like(index))
+        return [track], [(track, position) for position in range(len(index))]
+    rows = zip(index.tolist(), start_s.tolist(), end_s.tolist(), strict=True)
+    return lanes(name, [(labels[i], from_s, to_s) for i, from_s, to_s in rows])
 
 
 def _whole(values: Times) -> NDArray[np.int64]:

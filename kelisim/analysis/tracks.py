@@ -53,6 +53,8 @@ class Group:
     name: str
     tracks: Sequence[Track]
     counters: Sequence[Counter] = ()
+    headed: bool = False
+    """Where the format allows, the first track is the group's own row, seen while it is closed."""
 
 
 @dataclass(frozen=True, slots=True)

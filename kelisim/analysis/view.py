@@ -12,8 +12,9 @@ from kelisim.analysis.counters import LinkRates, Window, memory_counters
 from kelisim.analysis.labels import gap_label
 from kelisim.analysis.memory import MemoryCurve
 from kelisim.analysis.slices import Slices
-from kelisim.analysis.tracks import Detail, Group, Label, TraceView
+from kelisim.analysis.tracks import Detail, Group, Label, TraceView, Track
 from kelisim.analysis.traffic_tracks import TrafficTracks
+from kelisim.engine.pace import Times
 from kelisim.engine.spans import Span, Stall
 from kelisim.errors import ScenarioError
 from kelisim.units import format_time
@@ -110,7 +111,7 @@ class _Painter:
             unroller.add_kernels(compute)
         heading = compute.track("compute", self._window)
         others = [*self.traffic.of(line, insides), gaps.track("gaps", self._window)]
-        steps_s = None if insides else np.append(heading.start_s, heading.end_s)
+        steps_s = None if insides else _stretches_s(heading)
         counters = [
             *memory_counters(curve, self._window),
             *self._link_rates.counters(line, self._window, steps_s),
@@ -155,3 +156,10 @@ def _outside_layers(gaps: Sequence[Gap], device: DeviceTime) -> list[Gap]:
         for gap in gaps
         if not (gap.transfer.seats[0].place if gap.transfer else gap.start_s in paused_s)
     ]
+
+
+def _stretches_s(passes: Track) -> Times:
+    """Where each pass starts, and where one ends that the next does not soon follow."""
+    start_s, end_s = passes.start_s, passes.end_s
+    rests = np.append(start_s[1:], np.inf) - end_s > (end_s - start_s) / 10
+    return np.append(start_s, end_s[rests])

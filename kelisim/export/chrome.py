@@ -94,7 +94,7 @@ def _counter(counter: Counter, pid: int) -> bytes:
     head = b',\n{"ph":"C","name":%b,"pid":%d,"args":{%b:' % (name, pid, unit)
     return b"".join(
         b'%b%r},"ts":%d%b' % (head, value, time_ns // _NS_PER_US, _DECIMALS[time_ns % _NS_PER_US])
-        for time_ns, value in samples(counter)
+        for time_ns, value in zip(*(column.tolist() for column in samples(counter)), strict=True)
     )
 
 

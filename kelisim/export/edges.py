@@ -65,11 +65,11 @@ def nanoseconds(time_s: NDArray[np.float64]) -> NDArray[np.int64]:
     return time_ns.astype(np.int64)
 
 
-def samples(counter: Counter) -> Iterator[tuple[int, float]]:
+def samples(counter: Counter) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """A counter's times, in nanoseconds, with their values."""
     if not np.all(np.isfinite(counter.value)):
         raise ValueError(f"counter {counter.name!r} has a value that is not finite")
-    return zip(nanoseconds(counter.time_s).tolist(), counter.value.tolist(), strict=True)
+    return nanoseconds(counter.time_s), counter.value
 
 
 def portable(value: Argument | np.generic) -> Argument:

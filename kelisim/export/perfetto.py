@@ -38,6 +38,10 @@ _UNITS = {
 _PACKET_TAG = bytes([Trace.PACKET_FIELD_NUMBER << 3 | 2])
 _EVENT_TAG = bytes([TracePacket.TRACK_EVENT_FIELD_NUMBER << 3 | 2])
 _TIMESTAMP_TAG = bytes([TracePacket.TIMESTAMP_FIELD_NUMBER << 3 | 0])
+_FIXED_SIZE = 8
+_VALUE_TAG = TrackEvent(double_counter_value=1).SerializeToString()[:-_FIXED_SIZE]
+_LEAVING_TAG = TrackEvent(flow_ids=[1]).SerializeToString()[:-_FIXED_SIZE]
+_ARRIVING_TAG = TrackEvent(terminating_flow_ids=[1]).SerializeToString()[:-_FIXED_SIZE]
 
 _ON_SEQUENCE = TracePacket(trusted_packet_sequence_id=_SEQUENCE).SerializeToString()
 _WITH_INTERNING = TracePacket(
@@ -53,7 +57,10 @@ def encode_perfetto(view: TraceView) -> Iterator[bytes]:
     yield _descriptors(view, group_uuids)
     labels = _LabelEncoder()
     for run in runs(view):
-        yield from _slices(run, group_uuids[run.group_index] + 1 + run.track_index, labels)
+        uuid = group_uuids[run.group_index]
+        if run.track_index or not view.groups[run.group_index].headed:
+            uuid += 1 + run.track_index
+        yield from _slices(run, uuid, labels)
     for group, group_uuid in zip(view.groups, group_uuids, strict=False):
         for uuid, counter in enumerate(group.counters, group_uuid + 1 + len(group.tracks)):
             yield _counter(counter, uuid)
@@ -85,8 +92,8 @@ def _descriptors(view: TraceView, group_uuids: list[int]) -> bytes:
         parent = describe(group_uuid, group.name, _ROOT_UUID)
         parent.child_ordering = TrackDescriptor.EXPLICIT
         parent.sibling_merge_behavior = apart
-        uuids = itertools.count(group_uuid + 1)
-        for track in group.tracks:
+        uuids = itertools.count(group_uuid + 1 + group.headed)
+        for track in group.tracks[group.headed :]:
             describe(next(uuids), track.name, group_uuid).sibling_merge_behavior = apart
         for counter in group.counters:
             describe(next(uuids), counter.name, group_uuid).counter.CopyFrom(_UNITS[counter.unit])
@@ -171,9 +178,13 @@ def _slices(run: Run, uuid: int, labels: _LabelEncoder) -> Iterator[bytes]:
         pieces = np.empty((len(batch.time_ns), 2), object)
         pieces[:, 0] = heads_by_opening[batch.opening_index]
         pieces[:, 1] = _padded_varints(batch.time_ns, width)
-        for position, flows in batch.flows.items():
-            arrows = TrackEvent(flow_ids=flows.leaving, terminating_flow_ids=flows.arriving)
-            event = events[batch.opening_index[position]] + arrows.SerializeToString()
+        openings = batch.opening_index.tolist()
+        for position, (arriving, leaving) in batch.flows.items():
+            event = events[openings[position]]
+            for flow in leaving:
+                event += _LEAVING_TAG + flow.to_bytes(_FIXED_SIZE, "little")
+            for flow in arriving:
+                event += _ARRIVING_TAG + flow.to_bytes(_FIXED_SIZE, "little")
             pieces[position, 0] = _packet_head(_WITH_INTERNING, event, width)
         yield b"".join(pieces.ravel().tolist())
 
@@ -207,14 +218,15 @@ def _padded_varints(values: NDArray[np.int64], width: int) -> NDArray[np.void]:
 
 
 def _counter(counter: Counter, uuid: int) -> bytes:
-    trace = Trace()
-    packet = trace.packet.add(trusted_packet_sequence_id=_SEQUENCE)
-    event = packet.track_event
-    event.type = TrackEvent.TYPE_COUNTER
-    event.track_uuid = uuid
-    packets = []
-    for time_ns, value in samples(counter):
-        packet.timestamp = time_ns
-        event.double_counter_value = value
-        packets.append(trace.SerializeToString())
-    return b"".join(packets)
+    """Every sample's packet is the same but for its value and its time, which are filled in."""
+    time_ns, values = samples(counter)
+    if not len(values):
+        return b""
+    width = _varint_width(int(time_ns.max()))
+    event = TrackEvent(type=TrackEvent.TYPE_COUNTER, track_uuid=uuid).SerializeToString()
+    head = _packet_head(_ON_SEQUENCE, event + _VALUE_TAG + bytes(_FIXED_SIZE), width)
+    value_at = len(head) - len(_TIMESTAMP_TAG) - _FIXED_SIZE
+    packets = np.tile(np.frombuffer(head + bytes(width), np.uint8), (len(values), 1))
+    packets[:, value_at : value_at + _FIXED_SIZE] = values.astype("<f8")[:, None].view(np.uint8)
+    packets[:, len(head) :] = _padded_varints(time_ns, width)[:, None].view(np.uint8)
+    return packets.tobytes()

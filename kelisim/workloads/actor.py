@@ -10,7 +10,7 @@ from kelisim.engine.playback import Channel, Engine, Program, Stream, Wait
 from kelisim.engine.spans import Transfer
 from kelisim.mapping.work import Block, Collective
 from kelisim.schedules.actions import Pass, Turn
-from kelisim.workloads.blocks import LAUNCHING, Rehearsal, Step, play_steps
+from kelisim.workloads.blocks import LAUNCHING, Rehearsal, Step, host_wait_s, play_steps
 from kelisim.workloads.imperfections import Jitter, host_pauses
 from kelisim.workloads.script import Await, Cue, Message, Scene, Script, Slot, Start, memory_of
 from kelisim.workloads.timeline import (
@@ -76,6 +76,7 @@ class Actor:
         self._arrivals: list[Transfer] = []
         self._started: dict[Start, Transfer] = {}
         self._rival_transfers: list[Transfer] = []
+        self._own_transfers: list[Transfer] = []
         self._posted: Counter[Wire] = Counter()
         self._blocks: dict[Block, tuple[list[Step], PlayedBlock]] = {}
         self._runs: dict[tuple[Scene, int, int], Run] = {}
@@ -170,13 +171,17 @@ class Actor:
     def _unroll(self, slot: Slot, place: Place) -> Program:
         steps, played = self._block(slot.block)
         jitter = self._jitter.after_kernels(self.stream) if self._jitter else None
+        first, first_posted = len(self.stream.spans), len(self._own_transfers)
         yield from play_steps(steps, self.stream, self._post_own, place, jitter)
         if played.host_s:
-            yield self.stream.run(played.host_s, LAUNCHING, place, RIGID)
+            spans, own = self.stream.spans[first:], self._own_transfers[first_posted:]
+            if seconds := host_wait_s(played, spans, own, self.stream.slowdown):
+                yield self.stream.run(seconds, LAUNCHING, place, RIGID)
 
     def _post_own(self, wire: Wire, place: Any) -> Transfer:
         transfer = self._next(wire)
         self._channel(wire.traffic.kind).post(transfer, place)
+        self._own_transfers.append(transfer)
         return transfer
 
     def _next(self, wire: Wire) -> Transfer:

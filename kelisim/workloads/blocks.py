@@ -40,6 +40,23 @@ def play_steps(
             yield stream.wait(transfer, place)
 
 
+def host_wait_s(
+    played: PlayedBlock, spans: Sequence[Span | Stall], own: Sequence[Transfer], slowdown: float
+) -> float:
+    """How long an unrolled block waits for the host, which catches up while its collectives last.
+
+    As in a reused block, time that its kernels lose to other traffic does not shorten the wait.
+    """
+    left_s = played.seconds
+    for span in spans:
+        if isinstance(span, Stall):
+            left_s -= span.end_s - span.start_s
+        elif isinstance(span.label, Kernels):
+            shared = (min(t.end_s, span.end_s) - max(t.start_s, span.start_s) for t in own)
+            left_s -= span.label.seconds + sum(s for s in shared if s > 0) * (1 - 1 / slowdown)
+    return left_s if left_s > 1e-9 * played.seconds else 0.0
+
+
 class Rehearsal:
     """Plays each different block once, for all the classes whose costs for it are the same."""
 

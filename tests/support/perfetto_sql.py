@@ -128,14 +128,18 @@ class Contents:
     tracks: list[Row]
     counters: list[Row]
     arrows: list[tuple[int, int, int, int]]  # the track and slice of the source, then the target
+    has_headings: bool = False  # a group's own row can hold slices; it is read without a name
 
 
 _ERRORS = "select name from stats where severity in ('error', 'data_loss') and value > 0"
 _IS_CHROME = "select 1 from process where pid > 0"
 _PERFETTO_ROWS = """
-    select t.id, g.name as grp, t.name from track t join track g on t.parent_id = g.id
-    order by extract_arg(g.source_arg_set_id, 'sibling_order_rank'),
-             extract_arg(t.source_arg_set_id, 'sibling_order_rank')"""
+    select t.id, iif(g.parent_id is null, t.name, g.name) as grp,
+           iif(g.parent_id is null, '', t.name) as name
+    from track t join track g on t.parent_id = g.id
+    order by extract_arg(iif(g.parent_id is null, t.source_arg_set_id, g.source_arg_set_id),
+                         'sibling_order_rank'),
+             g.parent_id is not null, extract_arg(t.source_arg_set_id, 'sibling_order_rank')"""
 _CHROME_ROWS = """
     select t.id, p.name as grp, thread.name as name, pid, tid as rank
     from thread_track t join thread using (utid) join process p using (upid)
@@ -149,7 +153,8 @@ _ARGUMENTS = """
 
 
 def read_trace(trace: TraceProcessor) -> Contents:
-    described = trace.query(_CHROME_ROWS if trace.query(_IS_CHROME) else _PERFETTO_ROWS)
+    is_chrome = bool(trace.query(_IS_CHROME))
+    described = trace.query(_CHROME_ROWS if is_chrome else _PERFETTO_ROWS)
     rows = {row["id"]: Row(row["grp"] or "", row["name"] or "") for row in described}
     arguments = _read_arguments(trace)
     places = {}
@@ -173,6 +178,7 @@ def read_trace(trace: TraceProcessor) -> Contents:
         tracks=[rows[track_id] for track_id in tracks],
         counters=[row for row in rows.values() if row.samples],
         arrows=sorted(arrows),
+        has_headings=not is_chrome,
     )
 
 
@@ -194,7 +200,8 @@ def assert_trace_equals(path: str | Path, view: TraceView) -> None:
 def assert_contents_equal(read: Contents, view: TraceView) -> None:
     _assert_same("import errors", read.errors, [])
     tracks = [(g.name, t) for g in view.groups for t in g.tracks if len(t.depth)]
-    names = [(group, track.name) for group, track in tracks]
+    headings = {g.tracks[0] for g in view.groups if g.headed and read.has_headings}
+    names = [(group, "" if track in headings else track.name) for group, track in tracks]
     _assert_same("tracks", [(row.group, row.name) for row in read.tracks], names)
     for row, (_, track) in zip(read.tracks, tracks, strict=True):
         _assert_track_equal(row, track)
