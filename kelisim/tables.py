@@ -41,6 +41,8 @@ class Table:
     columns: dict[str, list[str]]
     lines: Sequence[int]
     delimiter: str = ","
+    unread: Sequence[str] = ()
+    """The names in a CSV header that stand for no column that was asked for."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -163,7 +165,8 @@ def _read_csv(
                     numbers.append(at)
                     for key, place in place_of.items():
                         columns[key].append(row[place])
-                return Table(file, names, columns, numbers, delimiter)
+                unread = [name for name in header if name.strip() and plain_name(name) not in keys]
+                return Table(file, names, columns, numbers, delimiter, unread)
     return None
 
 

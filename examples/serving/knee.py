@@ -8,7 +8,7 @@ CHAT = Path(__file__).with_name("chat.yaml")
 LONG_PROMPTS = {"inference.input_len": 8000, "inference.rate": 1.5, "inference.count": 100}
 
 print("| Requests/s | p99 TTFT, s |\n| --- | --- |")
-for rate in (5, 10, 15, 20, 25, 30):
+for rate in (10, 20, 30, 40, 50):
     result = kelisim.simulate(kelisim.load(CHAT, {"inference.rate": rate}))
     print(f"| {rate} | {result.ttft_s.p99:.2f} |")
 

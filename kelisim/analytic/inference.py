@@ -11,12 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from kelisim.analytic.inference_steps import Pipeline, Seconds, Typical
+from kelisim.analytic.inference_stream import Offer, queue_s, steady_state
 from kelisim.mapping.inference_deployment import Deployment
 from kelisim.scenario.inference_load import Load
 from kelisim.scenario.requests import Floats, Ints
 
-_FIXED_POINT_ROUNDS = 60
-_SETTLED = 1e-4
 # A preempted request comes back with what it had generated, so later waves overfill the pool less.
 _LATER_WAVES_PREEMPT = 0.6
 
@@ -36,6 +35,8 @@ class Estimate:
     last_first_token_s: float
     cached_tokens: int = 0
     preempts: bool = False
+    utilisation: float = 0.0
+    """Of an open loop: its rate, as a share of the highest that can be served."""
     overloaded: bool = False
 
     @property
@@ -137,7 +138,7 @@ class _Server:
             seconds.plus(Seconds(bubble=self._fill_s(plan[-1], turns[-1]))),
             sum(each.number for each in plan) * self._lanes,
             running * self._lanes,
-            min(1.0, self._seats / self._room_at_end),
+            min(1.0, running / self._room_at_end),
             float(ttft_s.mean()),
             decode_s,
             float(first_s[-1]),
@@ -146,7 +147,9 @@ class _Server:
         )
 
     def _time(self, steps: _Steps) -> Seconds:
-        """The chunks of a lone prompt follow each other through a pipeline."""
+        """Lanes empty towards the end; and a lone prompt's chunks follow each other."""
+        if not steps.prompt_tokens and steps.decodes < 1:
+            return self._pipeline.turn(max(1.0, self._lanes * steps.decodes), 1)
         chunks = min(self._job.batches_in_flight, self._chunks()) if steps.prompt_tokens else 1
         lanes = max(self._lanes, chunks)
         turn = self._pipeline.turn(lanes, steps.decodes, steps.prompt_tokens)
@@ -239,7 +242,7 @@ class _Server:
         decodes = self._requests * typical.decode_steps
         decodes -= first.number * first.decodes + later.number * later.decodes
         count = max(self._longest_steps, spells - later.number * self._mixes)
-        return [first, later, _Steps(count, max(1.0, decodes / (count or 1)))]
+        return [first, later, _Steps(count, max(0.0, decodes / (count or 1)))]
 
     def _decode_spell(self, running: float) -> float:
         """Steps from the end of the first wave's prompts to the end of the run."""
@@ -306,60 +309,38 @@ class _Server:
         return np.append(first_s[:clients], np.maximum(prefill_s, queued_s))
 
     def in_a_stream(self, saturated: Estimate, span_s: float, arrival_spread: float) -> Estimate:
-        """Little's law gives the batch; prompts queue for the device, and requests for a seat."""
-        typical, rate = self._typical, self._requests / span_s
-        tokens = min(typical.fresh, self._job.max_batched_tokens)
-        chunks, seats, others = typical.fresh / tokens, self._running(), 0.0
-        for _ in range(_FIXED_POINT_ROUNDS):
-            beside = min(others, seats - 1)
-            decode = self._pipeline.turn(self._lanes, beside + 1)
-            alone = self._pipeline.turn(self._lanes, beside * self._mixes)
-            prefill = self._pipeline.turn(self._lanes, beside * self._mixes, tokens).times(chunks)
-            prefilling = rate * (prefill.total - chunks * alone.total)
-            step_s = decode.total / max(1e-9, 1 - prefilling * min(1, seats - 1))
-            before, others = others, rate * typical.decode_steps * step_s
-            if abs(others - before) < _SETTLED * others or before > seats:
-                break
-        service_s = prefill.total + typical.decode_steps * step_s
+        """Prompts queue for the device, and requests for a seat."""
+        typical, rate, seats = self._typical, self._requests / span_s, self._running()
+        chunks = max(1.0, typical.fresh / self._job.max_batched_tokens)
+        most = min(seats, self._prompts_in_a_step(0))
+        steady = steady_state(
+            self._pipeline, typical, Offer(rate, self._lanes, seats, chunks, most, self._mixes)
+        )
+        prefill, decode = steady.prefill, steady.decode
+        service_s = prefill.total + typical.decode_steps * steady.step_s
         taken = rate * service_s / seats
-        if prefilling >= 1 or taken >= 1:
-            behind_s = max(0.0, saturated.total_s - span_s)
-            idle = Seconds(idle=max(0.0, span_s + service_s - saturated.total_s) * (not behind_s))
+        if taken >= 1 or saturated.total_s > span_s + service_s:
+            idle = Seconds(idle=max(0.0, span_s + saturated.decode_s - saturated.total_s))
             ttft_s = max(prefill.total, saturated.ttft_s - span_s / 2)
-            return replace(
-                saturated, seconds=saturated.seconds.plus(idle), ttft_s=ttft_s, overloaded=True
-            )
-        wait_s = _queue_s(service_s, taken, seats, arrival_spread + self._spreads[1])
+            seconds = saturated.seconds.plus(idle)
+            return replace(saturated, seconds=seconds, ttft_s=ttft_s, overloaded=True)
+        wait_s = queue_s(service_s, taken, seats, arrival_spread + self._spreads[1])
+        occupied = taken
         if seats > 1:
-            wait_s += _queue_s(prefilling / rate, prefilling, 1, arrival_spread + self._spreads[0])
-            wait_s += -math.expm1(-others) * decode.total / 2
-        total_s = max(span_s + wait_s + service_s, saturated.total_s)
-        occupied = (
-            min(taken * seats, -math.expm1(-taken * seats) if seats > 1 else 1) * span_s / total_s
-        )
-        prefills = prefill.times(self._requests)
-        decodes = (
-            max(0.0, occupied * total_s - prefills.total)
-            / decode.total
-            * bool(typical.decode_steps)
-        )
-        busy = prefills.plus(decode.times(decodes))
+            wait_s += steady.wait_s(rate, arrival_spread + self._spreads[0])
+            occupied = -math.expm1(-taken * seats)
+        prefills = self._requests / steady.together
+        decodes = max(0.0, occupied * span_s - prefills * prefill.total) / decode.total
+        decodes *= bool(typical.decode_steps)
+        busy = prefill.times(prefills).plus(decode.times(decodes))
         return Estimate(
-            busy.plus(Seconds(idle=max(0.0, total_s - busy.total))),
-            (decodes + self._requests * chunks) * self._lanes,
-            (others + 1) * self._lanes,
-            min(1.0, (others + 1) / self._room_on_average),
+            busy.plus(Seconds(idle=max(0.0, span_s + wait_s + service_s - busy.total))),
+            (decodes + prefills * chunks) * self._lanes,
+            (steady.others + 1) * self._lanes,
+            min(1.0, (steady.others + 1) / self._room_on_average),
             wait_s + prefill.total,
-            typical.decode_steps * step_s,
+            typical.decode_steps * steady.step_s,
             span_s + wait_s + prefill.total,
             typical.cached,
+            utilisation=saturated.total_s / span_s,
         )
-
-
-def _queue_s(service_s: float, use: float, servers: float, spreads: float) -> float:
-    """Sakasegawa's mean wait, which for one server and Poisson arrivals is exact.
-
-    `spreads` is the sum of the squared coefficients of variation of arrivals and of service.
-    """
-    waiting = float(use ** (math.sqrt(2 * (servers + 1)) - 1)) / (1 - use)
-    return service_s / servers * waiting * spreads / 2

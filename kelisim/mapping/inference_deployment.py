@@ -64,7 +64,8 @@ class Cache(NamedTuple):
         return self.blocks * (self.full_layers + self.local_layers)
 
     def pages_for(self, blocks: Ints) -> Ints:
-        return self.full_layers * blocks + self.local_layers * np.minimum(blocks, self.local_blocks)
+        local: Ints = np.minimum(blocks, self.local_blocks)
+        return self.full_layers * blocks + self.local_layers * local
 
 
 class Deployment:

@@ -14,6 +14,8 @@ from kelisim.run.outcome import Outcome
 from kelisim.scenario.inference_load import Load
 from kelisim.scenario.inference_rules import idle_settings
 
+_NEAR_OVERLOAD = 0.7
+
 
 def closed_form(deployment: Deployment, load: Load) -> analytic.Estimate | None:
     """None where there is none: for separate pools, or with no request that can be served."""
@@ -76,6 +78,8 @@ def _caveats(deployment: Deployment, load: Load, found: analytic.Estimate) -> It
     job = deployment.job
     if found.overloaded:
         yield "Overload: requests arrive faster than they can be served. Lower the rate."
+    if found.utilisation > _NEAR_OVERLOAD:
+        yield "The rate is near overload, where the closed form's latencies are rough."
     if job.slo:
         yield "The closed form gives means only, so not the share that meets the SLO."
     if any(job.warmup):
@@ -84,5 +88,7 @@ def _caveats(deployment: Deployment, load: Load, found: analytic.Estimate) -> It
         yield "The closed form takes the trace's requests to arrive at a steady mean rate."
     if load.hashed and job.prefix_cache:
         yield "The closed form leaves out the prefixes that the trace's prompts share."
+    if job.batches_in_flight > 1 and len(load) > 1:
+        yield "The closed form takes a pipeline's batches to be alike: check it with a run."
     if found.preempts:
         yield "The KV cache overfills. The closed form does not count preemptions, only their cost."

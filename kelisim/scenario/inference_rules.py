@@ -273,6 +273,7 @@ def idle_settings(job: InferenceJob) -> Iterator[str]:
     ):
         if idle:
             yield f"{key} has no effect here: {reason}."
+    yield from _idle_cache_settings(i, _preferences(stack))
     for kind in ("dp", "cp", "ep"):
         if getattr(parallel.algorithms, kind) != "auto" and getattr(parallel, kind) > 1:
             yield f"parallel.algorithms.{kind} has no effect here: only tp ranks reduce."
@@ -285,3 +286,14 @@ def idle_settings(job: InferenceJob) -> Iterator[str]:
         if trace.arrival_s is not None and (i.rate or i.concurrency):
             key = "rate" if i.rate else "concurrency"
             yield f"The trace's own times are not used: inference.{key} decides the arrivals."
+
+
+def _idle_cache_settings(job: Inference, usual: Inference) -> Iterator[str]:
+    for key, idle, reason in (
+        ("memory_utilization", job.kv_capacity, "kv_capacity is given"),
+        ("free_memory_fraction", job.kv_capacity, "kv_capacity is given"),
+        ("free_memory_fraction", not job.kv_cache, "there is no KV cache"),
+        ("block_size", not job.kv_cache, "there is no KV cache"),
+    ):
+        if idle and getattr(job, key) != getattr(usual, key):
+            yield f"inference.{key} has no effect here: {reason}."

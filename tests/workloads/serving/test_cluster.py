@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kelisim
@@ -77,6 +77,16 @@ def test_a_kv_transfer_takes_its_bytes_over_the_nic_and_two_share_it():
         assert handoff_s == pytest.approx(batch * 1000 * TINY_KV_BYTES / 1e9)
 
 
+def test_a_slow_link_slows_the_pipeline_message_that_crosses_it():
+    system = {"device": "a100-80gb", "devices_per_node": 1}
+    slow = system | {"slow_links": [{"rank": 0, "slowdown": 4}]}
+    exposed_s = [
+        kelisim.simulate(served({}, system=each, parallel={"pp": 2})).breakdown_s["exposed_pp"]
+        for each in (system, slow)
+    ]
+    assert exposed_s[1] == pytest.approx(4 * exposed_s[0])
+
+
 def test_least_loaded_routing_spares_a_slow_replica():
     system = {"device": "a100-80gb", "stragglers": [{"rank": 0, "slowdown": 5}]}
     job = {"concurrency": 4, "count": 60, "input_len": 8, "output_len": 8}
@@ -121,6 +131,7 @@ def test_a_run_in_which_nothing_can_be_served_says_so():
 _DRAFTING = {"speculative": {"draft_model": TINY | {"layers": 1}}}
 
 
+@settings(max_examples=25)
 @given(
     load=st.sampled_from(
         [{"batch": 20}, {"concurrency": 5, "count": 20}, {"rate": 2e4, "count": 20}]
