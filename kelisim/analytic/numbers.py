@@ -3,9 +3,11 @@
 Arrays may have any leading axes, one for each plan, so that a search ranks many with one code.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kelisim.analytic.pipeline import Array
 
@@ -27,10 +29,6 @@ class Plan(NamedTuple):
     """0 where there is one data-parallel rank."""
     offload: tuple[str, ...]
     overlap_slowdown: float
-    on_dp_links: Array
-    """By `KEYS`: 1 for the traffic that takes the same links as the data-parallel traffic."""
-    dp_on_host_link: float
-    """The share of the link to slow memory that data-parallel traffic takes on its way out."""
 
     @property
     def streams_weights(self) -> bool:
@@ -39,6 +37,11 @@ class Plan(NamedTuple):
     @property
     def streams_gradients(self) -> bool:
         return self.zero_stage == 2 or self.streams_weights
+
+    @property
+    def streams(self) -> bool:
+        """Whether any traffic runs layer by layer beside the passes."""
+        return self.streams_gradients or not {"weights", "activations"}.isdisjoint(self.offload)
 
     @property
     def layer_mix(self) -> Array:
@@ -65,7 +68,11 @@ class Work(NamedTuple):
     regather_s: Array
     """Of a message that came in parts."""
     activations_s: Array
-    """By unit: its saved activations, to or from slow memory."""
+    """By unit: its saved activations, to or from slow memory, were they offloaded."""
+    on_dp_links: Array
+    """By `KEYS`: 1 for the traffic that takes the same links as the data-parallel traffic."""
+    dp_on_host_link: Array
+    """The share of the link to slow memory that data-parallel traffic takes on its way out."""
 
 
 class State(NamedTuple):
@@ -79,11 +86,27 @@ class State(NamedTuple):
     unit_fetch_s: Array
     reduce_s: Array
     gather_s: Array
-    last_bucket: float
+    last_bucket: Array
     """The share of the first stage's parameters that its backward finishes last."""
     optimizer_s: Array
     optimizer_traffic_s: Array
     """By rank: what offload adds to the optimizer step."""
-    closing_s: float
+    closing_s: Array
     """The tied embedding's all-reduce, and the gradients' norm."""
-    host_s: float
+    host_s: Array
+
+
+_Numbers = TypeVar("_Numbers", bound=tuple[Array, ...])
+
+
+def stacked(each: Sequence[_Numbers]) -> _Numbers:
+    """Several plans' numbers as one, with a leading axis."""
+    return type(each[0])(*map(np.array, zip(*each, strict=True)))
+
+
+def taken(numbers: _Numbers, plans: NDArray[np.intp]) -> _Numbers:
+    """Some of the plans along the leading axis.
+
+    That axis is laid out fastest, since numpy is slow to loop over short ones such as the chunks.
+    """
+    return type(numbers)(*(each.T.take(plans, axis=-1).T for each in numbers))

@@ -25,37 +25,72 @@ class Estimate(NamedTuple):
     """Averaged over ranks, without the bubble: that is what they leave of the total."""
 
 
-def step_time(plan: Plan, work: Work, state: State) -> Estimate:
+class Middle(NamedTuple):
+    """The step between its edges.
+
+    Where nothing streams, it is the same whatever the ZeRO stage, `dp_overlap` and `offload`.
+    """
+
+    pipe: Pipeline
+    total_s: Array
+    slowdown: Array
+    breakdown_s: dict[str, Array]
+
+
+def middle_of(plan: Plan, work: Work, state: State) -> Middle:
     m, side = work.microbatches[..., None], streamed(plan, work, state)
-    pipe, passes = _passes(plan, work, side)
-    gather = _gathering(plan, state, pipe, side.slowdown[..., None])
-    reduce = _reducing(plan, state, pipe, side.slowdown[..., None])
-    # Replicas reduce on a stream of their own, which holds up nothing but the end of the step.
-    reductions = m / plan.run_length(m) * plan.streams_gradients
-    replicas_s = (reductions * (plan.counts @ state.unit_replicas_s).sum(axis=-1)).max(axis=-1)
-    backlog_s = excess(replicas_s - passes.total_s)
-    closing_s = state.optimizer_s + state.optimizer_traffic_s + gather.after_s
-    total_s = state.host_s + gather.delay_s + passes.total_s + backlog_s + reduce.delay_s
-    total_s = total_s + state.closing_s + closing_s.max(axis=-1)
-
+    played = _passes_played(plan, m)
+    pipe, passes = _passes(plan, work, side, played)
     ranks, chunks, _ = plan.counts.shape
-    visits = _passes_played(plan, m)[..., None] * plan.counts.sum(axis=1)[:, None, :] / ranks
-    seconds = dict(zip(KEYS, np.einsum("...rpu,...rpuk->k...", visits, work.unit_s), strict=True))
-    seconds["offload"] = 0 * total_s + state.optimizer_traffic_s.mean()
-    seconds["optimizer"] = 0 * total_s + state.optimizer_s.mean()
-    seconds["exposed_dp"] = backlog_s + (gather.own_s + gather.after_s + reduce.own_s).mean(axis=-1)
-    seconds["exposed_pp"] = passes.messages_s.mean(axis=-1) + 2 * state.closing_s / ranks
+    shares = plan.counts.sum(axis=1) / ranks
+    if work.unit_s.shape[-4] == 1:
+        visits = (played.swapaxes(-1, -2) @ shares)[..., None, :, :]
+    else:
+        visits = played[..., None] * shares[:, None, :]
+    spent_s = np.einsum("...rpu,...rpuk->k...", visits, work.unit_s)
+    seconds = dict(zip(KEYS, spent_s, strict=True))
     seconds["exposed_tp"] += 2 * (chunks - 1 / ranks) * work.microbatches * work.regather_s
-    seconds["compute"] += (gather.slowed_s + reduce.slowed_s).mean(axis=-1)
-    seconds["host"] += state.host_s
+    seconds["exposed_pp"] = passes.messages_s.mean(axis=-1)
     for key, added_s in side.added_s.items():
-        seconds[key] += (visits * added_s).sum(axis=(-3, -2, -1))
-    return Estimate(total_s, seconds)
+        seconds[key] = seconds.get(key, 0) + (visits * added_s).sum(axis=(-3, -2, -1))
+    return Middle(pipe, passes.total_s, side.slowdown[..., None], seconds)
 
 
-def _passes(plan: Plan, work: Work, side: Streamed) -> tuple[Pipeline, Passes]:
+def step_time(plan: Plan, work: Work, state: State, middle: Middle | None = None) -> Estimate:
+    pipe, passes_s, slowdown, seconds = middle or middle_of(plan, work, state)
+    gather = _gathering(plan, state, pipe, slowdown)
+    reduce = _reducing(plan, state, pipe, slowdown)
+    backlog_s = _backlog_s(plan, work, state, passes_s)
+    closing_s = state.optimizer_s + state.optimizer_traffic_s + gather.after_s
+    total_s = state.host_s + gather.delay_s + passes_s + backlog_s + reduce.delay_s
+    total_s = total_s + state.closing_s + closing_s.max(axis=-1)
+    at_edges = {
+        "offload": state.optimizer_traffic_s.mean(axis=-1),
+        "optimizer": state.optimizer_s.mean(axis=-1),
+        "exposed_dp": backlog_s + (gather.own_s + gather.after_s + reduce.own_s).mean(axis=-1),
+        "exposed_pp": 2 * state.closing_s / pipe.ranks,
+        "compute": (gather.slowed_s + reduce.slowed_s).mean(axis=-1),
+        "host": state.host_s,
+    }
+    return Estimate(total_s, seconds | {k: seconds.get(k, 0) + s for k, s in at_edges.items()})
+
+
+def _backlog_s(plan: Plan, work: Work, state: State, passes_s: Array) -> Array:
+    """Replicas reduce on a stream of their own, which holds up nothing but the end of the step."""
+    if not plan.streams_gradients:
+        return 0 * passes_s
+    reductions = work.microbatches / plan.run_length(work.microbatches)
+    each_s = (state.unit_replicas_s @ plan.counts.sum(axis=1).T).max(axis=-1)
+    return excess(reductions * each_s - passes_s)
+
+
+def _passes(plan: Plan, work: Work, side: Streamed, played: Array) -> tuple[Pipeline, Passes]:
     def by_chunk(unit_s: Array) -> Array:
-        return np.moveaxis(unit_s @ plan.counts.swapaxes(-1, -2), -2, 0)
+        """By pass, plan, rank and chunk; in memory, the plans run fastest."""
+        by_unit = np.moveaxis(unit_s, (-2, -3, -1), (0, 1, 2))
+        chunk_s = plan.counts @ by_unit.reshape(*by_unit.shape[:3], -1)
+        chunk_s = chunk_s.reshape(*chunk_s.shape[:3], *unit_s.shape[:-3])
+        return np.moveaxis(chunk_s, (1, 2), (-2, -1))
 
     m = work.microbatches[..., None]
     chunk_s = by_chunk(work.unit_s.sum(axis=-1))
@@ -72,8 +107,8 @@ def _passes(plan: Plan, work: Work, side: Streamed) -> tuple[Pipeline, Passes]:
     pipe = Pipeline(*chunk_s, work.hop_s, m, plan.pp_overlap)  # type: ignore[call-arg]
     total_s, messages_s = FORMULAS[plan.schedule].passes(pipe)
     if added_s:
-        played = np.moveaxis(_passes_played(plan, m), -1, 0)
-        whole, partly = ((played * s.sum(axis=-1)).sum(axis=0) for s in (whole_s, chunk_s))
+        times = np.moveaxis(played, -1, 0)
+        whole, partly = ((times * s.sum(axis=-1)).sum(axis=0) for s in (whole_s, chunk_s))
         total_s = total_s + whole.max(axis=-1) - partly.max(axis=-1)
     if "exposed_dp" in added_s and plan.schedule == "interleaved":
         total_s = total_s + _knock_on_s(plan, pipe, added_s["exposed_dp"][BACKWARD] * inner)
@@ -131,7 +166,7 @@ def _reducing(plan: Plan, state: State, pipe: Pipeline, slowdown: Array) -> _Exp
     nothing = 0 * pipe.forward[..., 0]
     if plan.streams_gradients:
         uncounted = plan.dp_overlap and not plan.streams_weights
-        last_s = state.last_bucket * state.reduce_s[0, 0] * uncounted
+        last_s = state.last_bucket * state.reduce_s[..., 0, 0] * uncounted
         return _Exposure(nothing[..., 0] + last_s, nothing, nothing, nothing)
     split = FORMULAS[plan.schedule].split
     backward = pipe.input_grad + pipe.weight_grad if split else pipe.backward
@@ -144,7 +179,7 @@ def _reducing(plan: Plan, state: State, pipe: Pipeline, slowdown: Array) -> _Exp
     releasing = releasing * (plan.zero_stage < 3)
     rounds_s = pipe.round_size[..., None] * backward
     late_s, slowed_s = _queue(state, state.reduce_s, releasing, rounds_s, early_s, slowdown)
-    own_s = late_s + np.minimum(early_s, state.reduce_s[:, 0])
+    own_s = late_s + np.minimum(early_s, state.reduce_s[..., 0])
     return _Exposure((late_s + slowed_s).max(axis=-1), own_s, slowed_s, nothing)
 
 
@@ -162,9 +197,7 @@ def _queue(
     comes in buckets, which its own pass hides. Also gives what the hidden part costs the passes.
     """
     window_s = (rounds_s.cumsum(axis=-1) - rounds_s) * slowdown[..., None]
-    bucketed = np.zeros(collective_s.shape)
-    bucketed[0, 0] = 1 - state.last_bucket
-    in_pass_s = bucketed * np.minimum(collective_s, pass_s * slowdown[..., None])
-    late_s = collective_s.cumsum(axis=-1) - np.maximum(window_s, in_pass_s) - slack_s[..., None]
-    late_s = excess(late_s.max(axis=-1))
+    in_pass_s = np.minimum(collective_s[..., 0, 0], pass_s[..., 0, 0] * slowdown[..., 0])
+    window_s[..., 0, 0] = (1 - state.last_bucket) * in_pass_s
+    late_s = excess((collective_s.cumsum(axis=-1) - window_s).max(axis=-1) - slack_s)
     return late_s, excess(collective_s.sum(axis=-1) - late_s - slack_s) * (1 - 1 / slowdown)

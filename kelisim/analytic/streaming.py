@@ -19,6 +19,11 @@ class Streamed(NamedTuple):
     """Of the passes, while data-parallel traffic runs beside them."""
 
 
+def _in(passes: Array, unit_s: Array) -> Array:
+    """From a time for each unit to one by rank, pass and unit, in some of the passes."""
+    return passes * unit_s[..., None, None, :]
+
+
 def streamed(plan: Plan, work: Work, state: State) -> Streamed:
     own_s = work.unit_s.sum(axis=-1)
     # A unit's traffic hides behind its neighbour, a layer. The embedding is too short to hide any,
@@ -28,15 +33,15 @@ def streamed(plan: Plan, work: Work, state: State) -> Streamed:
     offload_s = _offload_s(plan, work, state)
     # On a link that both need, what one takes the other loses.
     layer_s = np.maximum(own_s, offload_s)[..., BACKWARD, :] @ plan.layer_mix
-    rivals_s = work.unit_s @ plan.on_dp_links + plan.dp_on_host_link * offload_s
-    rivalry = np.minimum(1, rivals_s[..., BACKWARD, :] @ plan.layer_mix / layer_s).mean(axis=-1)
+    rivals_s = (work.unit_s[..., BACKWARD, :, :] * work.on_dp_links[..., None, None, :]).sum(-1)
+    rivals_s = rivals_s + work.dp_on_host_link[..., None, None] * offload_s[..., BACKWARD, :]
+    rivalry = np.minimum(1, rivals_s @ plan.layer_mix / layer_s).mean(axis=-1)
     lost = np.minimum(1, rivalry + (1 - rivalry) * (1 - 1 / plan.overlap_slowdown))
     added: dict[str, Array] = {}
-    if plan.offload:
+    if "weights" in plan.offload or "activations" in plan.offload:
         # FSDP without overlap fetches a layer's weights only when it needs them.
-        late_s = (
-            _READS_WEIGHTS * state.unit_fetch_s * (plan.streams_weights and not plan.dp_overlap)
-        )
+        waits = plan.streams_weights and not plan.dp_overlap
+        late_s = _in(_READS_WEIGHTS, state.unit_fetch_s) * waits
         added["offload"] = late_s + excess(offload_s - late_s - cover_s)
         cover_s = cover_s + added["offload"] * (cover_s > 0)
     if plan.streams_gradients:
@@ -45,7 +50,7 @@ def streamed(plan: Plan, work: Work, state: State) -> Streamed:
         hidden_s = np.minimum(side_s, cover_s / np.maximum(1e-9, 1 - lost_here)) * plan.dp_overlap
         if plan.dp_overlap and not plan.streams_weights:  # the next forward hides the embedding's
             forward_s = own_s[..., :1, FORWARD, :] @ plan.counts[0].sum(axis=0)
-            hidden_s[..., EMBEDDING] = np.minimum(side_s[:, EMBEDDING], forward_s[..., None])
+            hidden_s[..., EMBEDDING] = np.minimum(side_s[..., EMBEDDING], forward_s[..., None])
         share = 1 / plan.run_length(work.microbatches[..., None, None, None])
         added["compute"] = share * hidden_s * (lost_here - rivalry[..., None, None, None])
         added["exposed_dp"] = share * (side_s - hidden_s * (1 - lost_here)) - added["compute"]
@@ -54,20 +59,20 @@ def streamed(plan: Plan, work: Work, state: State) -> Streamed:
 
 def _sharded_s(plan: Plan, state: State) -> Array:
     """By pass and unit."""
-    gather_s = _READS_WEIGHTS * state.unit_gather_s * plan.streams_weights
-    gather_s[BACKWARD:, [EMBEDDING, HEAD]] = 0  # FSDP's root stays gathered
-    side_s: Array = gather_s + _ENDS_GRADIENTS * state.unit_reduce_s
+    gather_s = _in(_READS_WEIGHTS, state.unit_gather_s) * plan.streams_weights
+    gather_s[..., BACKWARD:, [EMBEDDING, HEAD]] = 0  # FSDP's root stays gathered
+    side_s: Array = gather_s + _in(_ENDS_GRADIENTS, state.unit_reduce_s)
     if not plan.dp_overlap:
-        return np.asarray(side_s + _ENDS_GRADIENTS * state.unit_replicas_s)
-    side_s[BACKWARD] = np.where(gather_s[BACKWARD] > 0, state.unit_both_s, side_s[BACKWARD])
-    side_s[FORWARD, EMBEDDING] += gather_s[FORWARD] @ plan.layer_mix
+        return np.asarray(side_s + _in(_ENDS_GRADIENTS, state.unit_replicas_s))
+    side_s[..., BACKWARD, :] = np.where(
+        gather_s[..., BACKWARD, :] > 0, state.unit_both_s[..., None, :], side_s[..., BACKWARD, :]
+    )
+    side_s[..., FORWARD, EMBEDDING] += gather_s[..., FORWARD, :] @ plan.layer_mix
     return side_s
 
 
 def _offload_s(plan: Plan, work: Work, state: State) -> Array:
     """By pass and unit: the time on the busier direction of the link to slow memory."""
-    fetch_s = _READS_WEIGHTS * state.unit_fetch_s
-    moved_s = work.activations_s[..., None, None, :]
-    return np.asarray(
-        np.maximum(fetch_s + _FETCHES_ACTIVATIONS * moved_s, _READS_WEIGHTS * moved_s)
-    )
+    moved_s = work.activations_s * ("activations" in plan.offload)
+    fetch_s = _in(_READS_WEIGHTS, state.unit_fetch_s) + _in(_FETCHES_ACTIVATIONS, moved_s)
+    return np.asarray(np.maximum(fetch_s, _in(_READS_WEIGHTS, moved_s)))

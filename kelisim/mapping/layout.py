@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from kelisim.devices.dtypes import SIZE_BYTES
 from kelisim.devices.kernels import Elementwise
+from kelisim.mapping.grid import Grid
+from kelisim.mapping.layers import Shard
 from kelisim.mapping.machine import Machine
 from kelisim.mapping.passes import value_dtype
 from kelisim.mapping.stages import split_layers
@@ -53,6 +55,40 @@ def optimizer_call(training: Training, parameters: float) -> Call:
     return Call("adam", Elementwise(bytes_per_parameter(training).update * parameters))
 
 
+class Message(NamedTuple):
+    """What one rank hands on to the next stage."""
+
+    size_bytes: float
+    regather: Block | None
+    """What a stage does with a message that came in parts, if its first layer does not."""
+
+
+def message(shard: Shard, training: Training) -> Message:
+    whole_bytes = shard.tokens * shard.model.hidden * shard.value_bytes
+    if training.sequence_parallel or training.tp_scatter_gather:
+        return Message(whole_bytes / shard.tp, None)
+    if not training.pp_scatter_gather or shard.tp == 1:
+        return Message(whole_bytes, None)
+    gather = Collective("pipeline message", "tp", "all_gather", whole_bytes)
+    return Message(whole_bytes / shard.tp, Block((Phase(collective=gather),), launches=0))
+
+
+def tied_gradients(
+    machine: Machine, training: Training, table_parameters: int, ends: tuple[int, int]
+) -> Collective | None:
+    """Between the pipeline ranks of the embedding and the head, if each has a copy of the table."""
+    if not machine.scenario.model.tied_embeddings or ends[0] == ends[1]:
+        return None
+    shards = machine.grid.size("dp") if training.zero_stage >= 2 else 1
+    size_bytes = table_parameters / shards * bytes_per_parameter(training).gradients
+    return Collective("tied embedding", ends, "all_reduce", size_bytes)
+
+
+def one_ranks_share(grid: Grid, dense: float, experts: float) -> float:
+    """Of parameters that are sharded among the data-parallel ranks."""
+    return dense / grid.size("dp") + experts / grid.size("expert_dp")
+
+
 class Layout:
     def __init__(self, machine: Machine) -> None:
         model, _, _, parallel, training = machine.scenario.training_job()
@@ -79,22 +115,9 @@ class Layout:
         self.stages[0].insert(0, embedding)
         self.stages[last].append(head)
 
-        shard = units.shard
-        whole_bytes = shard.tokens * model.hidden * shard.value_bytes
-        in_parts = training.sequence_parallel or training.tp_scatter_gather
-        self.message_bytes = whole_bytes / (
-            parallel.tp if in_parts or training.pp_scatter_gather else 1
-        )
-        self.regather: Block | None = None
-        """What a stage does with a message that came in parts, if its first layer does not."""
-        if training.pp_scatter_gather and not in_parts and parallel.tp > 1:
-            gather = Collective("pipeline message", "tp", "all_gather", whole_bytes)
-            self.regather = Block((Phase(collective=gather),), launches=0)
-        self.tied_gradients: Collective | None = None
-        if model.tied_embeddings and ends[0] != ends[1]:
-            table = self._share(units.table_parameters, 0) if training.zero_stage >= 2 else None
-            size_bytes = (table or units.table_parameters) * self.per_parameter.gradients
-            self.tied_gradients = Collective("tied embedding", ends, "all_reduce", size_bytes)
+        self.message_bytes, self.regather = message(units.shard, training)
+        self.table_parameters = units.table_parameters
+        self.tied_gradients = tied_gradients(machine, training, units.table_parameters, ends)
 
     def parts_of_rank(self, rank: int) -> list[Part]:
         return [part for stage in self.stages_of_rank[rank] for part in self.stages[stage]]
@@ -107,11 +130,7 @@ class Layout:
         units = [part.unit for part in parts]
         dense = sum(unit.dense_parameters for unit in units)
         experts = sum(unit.expert_parameters for unit in units)
-        return self._share(dense, experts) if sharded else dense + experts
-
-    def _share(self, dense: float, experts: float) -> float:
-        grid = self.machine.grid
-        return dense / grid.size("dp") + experts / grid.size("expert_dp")
+        return one_ranks_share(self.machine.grid, dense, experts) if sharded else dense + experts
 
     def _kernels_s(self, unit: Unit) -> float:
         phases = unit.forward.phases + unit.backward.phases

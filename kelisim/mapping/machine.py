@@ -26,6 +26,12 @@ class Machine:
     def fabric(self) -> Fabric:
         return Fabric(self.scenario.fabric_spec())
 
+    def regrouped(self, scenario: Scenario) -> "Machine":
+        """The same hardware and stack under another plan, with the costs found so far."""
+        other = Machine(scenario)
+        other.roofline, other.fabric = self.roofline, self.fabric
+        return other
+
     def kernel_s(self, call: Call) -> float:
         return call.share * self.roofline.cost(call.kernel).time_s
 

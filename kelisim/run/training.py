@@ -7,11 +7,12 @@ from typing import Any
 from kelisim.analysis.breakdown import Breakdown
 from kelisim.analysis.causes import critical_path
 from kelisim.analysis.figures import BREAKDOWN_KEYS, Memory, StageUse, Totals
+from kelisim.analysis.link_map import training_link_map
 from kelisim.analysis.memory import MemoryCurve, fullest
 from kelisim.analysis.reconcile import terms
 from kelisim.analysis.usage import LinkLoad, collective_table, kernel_table
 from kelisim.analysis.view import training_view
-from kelisim.analytic.inputs import nearest_schedule
+from kelisim.analytic.placement import nearest_schedule
 from kelisim.analytic.training import estimate_memory, estimate_time
 from kelisim.mapping.layers import padded_vocab
 from kelisim.mapping.layout import Layout
@@ -68,6 +69,7 @@ def _outcome(layout: Layout, breakdown: Breakdown, options: Options) -> Outcome:
         events=timeline.events,
         warnings=[*_warnings(layout, memory), *caveats],
         view=partial(training_view, scenario.title, breakdown, curves, window=options.window),
+        link_map=partial(training_link_map, scenario.title, layout.machine.fabric, breakdown),
     )
 
 
@@ -160,7 +162,8 @@ def _warnings(layout: Layout, memory: Memory) -> Iterator[str]:
             f"for a device, which has {format_memory(slow_capacity)}."
         )
     if not isinstance(layout.training.schedule, str):
-        yield f"the closed forms take your schedule to be {nearest_schedule(layout)}."
+        nearest = nearest_schedule(layout.training, layout.stages_of_rank[0], layout.parallel.pp)
+        yield f"the closed forms take your schedule to be {nearest}."
     yield from idle_settings(scenario.training_job())
 
 

@@ -82,15 +82,16 @@ def _default_bucket(parallel: Parallel) -> int:
 
 def check(job: TrainingJob) -> None:
     check_cuts(job.parallel, job.model, job.training.virtual_stages)
-    _check_batch(job.parallel, job.training)
+    check_batch(job.parallel, job.training)
     _check_context(job.model, job.parallel, job.training)
     _check_groups(job.model, job.parallel, job.training)
-    for key, refused, reason in (*_precision_conflicts(job), *_conflicts(job)):
+    conflicts = (*_precision_conflicts(job), *_conflicts(job), *_sharding_conflicts(job))
+    for key, refused, reason in conflicts:
         if refused:
             raise ScenarioError(reason, f"training.{key}")
 
 
-def _check_batch(parallel: Parallel, training: Training) -> None:
+def check_batch(parallel: Parallel, training: Training) -> None:
     round_trip = parallel.dp * training.micro_batch
     if training.global_batch % round_trip:
         raise ScenarioError(
@@ -207,10 +208,19 @@ def _conflicts(job: TrainingJob) -> Iterator[tuple[str, bool, str]]:
         parallel.cp > 1 and t.cp_exchange == "ring" and 0 < model.window < t.seq_len,
         "a ring cannot do sliding-window attention. Use all-to-all.",
     )
+
+
+def _sharding_conflicts(job: TrainingJob) -> Iterator[tuple[str, bool, str]]:
+    model, _, _, parallel, t = job
     yield (
         "zero_replicas",
         t.zero_replicas > 1 and t.zero_stage == 0,
         "nothing is sharded with zero_stage 0. Raise zero_stage, or leave this out.",
+    )
+    yield (
+        "offload",
+        "weights" in t.offload and t.zero_stage == 3 and min(parallel.pp, parallel.copies) > 1,
+        "under a pipeline, FSDP keeps weights gathered on the device. Use zero_stage 2, or pp 1.",
     )
     most_imbalance = max(1.0, min(parallel.ep, model.experts / max(1, model.top_k)))
     yield (

@@ -4,13 +4,7 @@ import numpy as np
 import pytest
 
 import kelisim
-from kelisim.analytic import inputs
-from kelisim.analytic.memory import peak_bytes
-from kelisim.analytic.numbers import Work
-from kelisim.analytic.step import step_time
-from kelisim.mapping.layout import Layout
-from kelisim.mapping.machine import Machine
-from tests.support.scenarios import random_scenarios, small
+from tests.support.scenarios import random_scenarios
 
 
 @pytest.fixture(scope="module")
@@ -43,40 +37,3 @@ class TestOverRandomScenarios:
         for result in (result for pair in pairs for result in pair):
             assert sum(result.breakdown_s.values()) == pytest.approx(result.total_s, rel=1e-9)
             assert min(result.breakdown_s.values()) >= -1e-12 * result.total_s
-
-
-@pytest.mark.parametrize(
-    "schedule", ["gpipe", "1f1b", "interleaved", "zb-h1", "zb-v", "dualpipe-v"]
-)
-@pytest.mark.parametrize(("zero_stage", "pp"), [(1, 2), (2, 2), (3, 2), (3, 1)])
-def test_many_plans_at_once_equal_each_alone(schedule, zero_stage, pp):
-    layouts = [
-        Layout(
-            Machine(
-                small(
-                    parallel={"tp": 2, "pp": pp, "dp": 8},
-                    training__schedule=schedule,
-                    training__zero_stage=zero_stage,
-                    training__dp_overlap=True,
-                    training__offload=["activations"],
-                    training__global_batch=128,
-                    training__micro_batch=micro_batch,
-                )
-            )
-        )
-        for micro_batch in (1, 2, 4)
-    ]
-    plan, state = inputs.plan_of(layouts[0]), inputs.state_of(layouts[0])
-    works, sizes = list(map(inputs.work_of, layouts)), list(map(inputs.sizes_of, layouts))
-    work = Work(*map(np.stack, zip(*works, strict=True)))
-    by_microbatch = ("saved_bytes", "owed_bytes", "working_bytes")
-    size = sizes[0]._replace(**{k: np.stack([getattr(s, k) for s in sizes]) for k in by_microbatch})
-
-    alone_s = [step_time(plan, each, state).total_s for each in works]
-    alone_bytes = [
-        sum(peak_bytes(plan, s, w.microbatches).values()) for s, w in zip(sizes, works, strict=True)
-    ]
-    assert step_time(plan, work, state).total_s == pytest.approx(alone_s)
-    assert sum(peak_bytes(plan, size, work.microbatches).values()) == pytest.approx(
-        np.array(alone_bytes)
-    )

@@ -1,0 +1,159 @@
+"""The numbers that depend only on the parameters, from where they lie and single costs."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from operator import mul
+from typing import NamedTuple
+
+import numpy as np
+
+from kelisim.analytic.memory import Parameters
+from kelisim.analytic.numbers import State
+from kelisim.analytic.placement import Held, Placement
+from kelisim.analytic.prices import Prices
+from kelisim.mapping.grid import Group
+from kelisim.mapping.layout import (
+    OPTIMIZER_PIECES,
+    bytes_per_parameter,
+    one_ranks_share,
+    optimizer_call,
+    tied_gradients,
+)
+from kelisim.mapping.units import Unit
+from kelisim.mapping.work import Collective
+from kelisim.network.collectives import CollectiveOp
+from kelisim.scenario.training import Training
+
+_SHARDS: tuple[Group, Group] = ("dp", "expert_dp")
+_REPLICAS: tuple[Group, Group] = ("dp_replicas", "expert_dp_replicas")
+
+
+class _Traffic(NamedTuple):
+    """The time of each collective on some parameters."""
+
+    reduce_s: float
+    replicas_s: float
+    gather_s: float
+
+
+class Weights:
+    """A model's parameters on one grid. What is asked about them is worked out once."""
+
+    def __init__(self, prices: Prices, units: Sequence[Unit], table_parameters: int) -> None:
+        training = prices.machine.scenario.training_job().training
+        self.prices = prices
+        self._grid = prices.machine.grid
+        self._each = bytes_per_parameter(training)
+        self._bucket_parameters = training.bucket_parameters
+        self._table_parameters = table_parameters
+        self._dense = [unit.dense_parameters for unit in units]
+        self._experts = [unit.expert_parameters for unit in units]
+        self._layers = [unit.role == "layer" for unit in units]
+        self._alone = [tuple(int(other is unit) for other in units) for unit in units]
+        self._counts = cache(self._count)
+        self.traffic = cache(self._traffic)
+        self.by_unit = cache(self._by_unit)
+
+    def parameters(self) -> Parameters:
+        whole = [float(self._held(held)) for held in self._alone]
+        sharded = [self._held(held, sharded=True) for held in self._alone]
+        return Parameters(np.array(whole), np.array(sharded))
+
+    def _count(self, held: Held) -> tuple[int, int]:
+        return sum(map(mul, held, self._dense)), sum(map(mul, held, self._experts))
+
+    def _held(self, held: Held, *, sharded: bool = False) -> float:
+        counts = self._counts(held)
+        return one_ranks_share(self._grid, *counts) if sharded else sum(counts)
+
+    def _traffic(self, held: Held, rank: int, scattered: bool) -> _Traffic:
+        def seconds(groups: Sequence[Group], op: CollectiveOp, *bytes_each: float) -> float:
+            return sum(
+                self.prices.collective_s(group, op, count * size, rank)
+                for group, count, size in zip(groups, self._counts(held), bytes_each, strict=True)
+                if count * size and self._grid.size(group) > 1
+            )
+
+        gradients, weights = self._each.gradients, self._each.sent_weights * scattered
+        return _Traffic(
+            seconds(_SHARDS, "reduce_scatter" if scattered else "all_reduce", gradients, gradients),
+            seconds(_REPLICAS, "all_reduce", *(gradients / self._grid.size(g) for g in _SHARDS)),
+            seconds(_SHARDS, "all_gather", weights, weights),
+        )
+
+    def _by_unit(self, zero_stage: int, longest: int) -> list[list[float]]:
+        """`_Traffic`, and a gather and a reduction at once. A small layer is a part of a bucket."""
+        least = 1 if zero_stage == 3 else self._bucket_parameters
+        rows = []
+        for alone, is_layer in zip(self._alone, self._layers, strict=True):
+            together = min(longest, math.ceil(least / self._held(alone))) if is_layer else 1
+            held = tuple(count * together for count in alone)
+            traffic = self.traffic(held, 0, zero_stage > 0)
+            both_s = traffic.reduce_s + traffic.gather_s
+            if traffic.gather_s and zero_stage == 3 and self._grid.size("dp") > 1:
+                # While one of the two waits out its latency, the other has the links.
+                both_s = max(traffic.reduce_s, traffic.gather_s, both_s - 2 * self._latency_s(held))
+            rows.append([seconds / together for seconds in (*traffic, both_s)])
+        return rows
+
+    def _latency_s(self, held: Held) -> float:
+        machine = self.prices.machine
+        gather = Collective("", "dp", "all_gather", self._counts(held)[0] * self._each.sent_weights)
+        return sum(leg.latency_s for leg in machine.plan(gather, machine.siblings("dp", 0)).legs)
+
+    def fetch_s(self, training: Training, held: Held) -> float:
+        """Of offloaded weights, to or from slow memory."""
+        if "weights" not in training.offload:
+            return 0.0
+        sharded = training.zero_stage == 3 and self.prices.ranks == 1
+        return self.prices.host_s(self._held(held, sharded=sharded) * self._each.sent_weights)
+
+    def unit_fetch_s(self, training: Training) -> list[float]:
+        return [self.fetch_s(training, held) for held in self._alone]
+
+    def optimizer_s(self, training: Training, held: Held) -> tuple[float, float]:
+        """The update, and what moving offloaded state and weights adds to it."""
+        owned = self._held(held, sharded=training.zero_stage > 0)
+        pieces = OPTIMIZER_PIECES if "optimizer" in training.offload else 1
+        update_s = self.prices.machine.kernel_s(optimizer_call(training, owned / pieces))
+        traffic_s = self.fetch_s(training, held)
+        if pieces > 1:
+            piece_s = self.prices.host_s(owned * self._each.optimizer / pieces)
+            traffic_s += 2 * piece_s + (pieces - 1) * max(0.0, piece_s - update_s)
+        return pieces * update_s, traffic_s
+
+    def last_bucket(self, placement: Placement) -> float:
+        """The embedding is too short to hide the layer after it, so both count."""
+        ends = max(self._held(placement.first_two), self._bucket_parameters)
+        return min(1.0, ends / self._held(placement.first_stage))
+
+    def closing_s(self, training: Training, placement: Placement) -> float:
+        tied = tied_gradients(self.prices.machine, training, self._table_parameters, placement.ends)
+        return self.prices.barrier_s + (self.prices.collective_s(*tied[1:]) if tied else 0.0)
+
+
+def state_of(grids: Sequence[Weights], placement: Placement, training: Training) -> State:
+    """With a leading axis for the grids. `training` gives the ZeRO stage and what is offloaded."""
+    zero_stage, chunks, ranks = training.zero_stage, placement.chunks, placement.ranks
+    by_unit = np.array([each.by_unit(zero_stage, placement.longest) for each in grids])
+    by_chunk = np.array(
+        [[each.traffic(*held, zero_stage > 0) for held in chunks.held] for each in grids], float
+    )
+    by_rank = np.array(
+        [[each.optimizer_s(training, held) for held, _ in ranks.held] for each in grids]
+    )[:, ranks.index[:, 0]]
+    return State(
+        unit_reduce_s=by_unit[..., 0],
+        unit_replicas_s=by_unit[..., 1],
+        unit_gather_s=by_unit[..., 2],
+        unit_both_s=by_unit[..., 3],
+        unit_fetch_s=np.array([each.unit_fetch_s(training) for each in grids]),
+        reduce_s=(by_chunk[..., 0] + by_chunk[..., 1])[:, chunks.index],
+        gather_s=by_chunk[:, chunks.index, 2],
+        last_bucket=np.array([each.last_bucket(placement) for each in grids]),
+        optimizer_s=by_rank[..., 0],
+        optimizer_traffic_s=by_rank[..., 1],
+        closing_s=np.array([each.closing_s(training, placement) for each in grids]),
+        host_s=np.array([each.prices.machine.stack.step_overhead for each in grids]),
+    )
