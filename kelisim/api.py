@@ -57,6 +57,14 @@ class Result(Outcome):
             write_trace(view, path, chosen)
         return list(view.warnings)
 
+    def write_topology_picture(self, path: str | os.PathLike[str]) -> None:
+        """Write an HTML picture of the machine, with its links coloured by their use."""
+        from kelisim.export.topology_picture import write_topology_picture
+
+        if self.link_map is None:
+            raise ScenarioError("only a simulated training step has a picture of its links.")
+        write_topology_picture(self.link_map(), path)
+
 
 def simulate(
     scenario: Source,

@@ -20,7 +20,7 @@ class PlayedTurn(NamedTuple):
 
 def turns_on(device: DeviceTime) -> list[PlayedTurn]:
     played: dict[int, PlayedTurn] = {}
-    for span in device.work:
+    for span in (each for each in device.line.spans if each.place):
         index, turn, _ = span.place
         if turn:
             start_s = played[index].start_s if index in played else span.start_s

@@ -10,6 +10,7 @@ import typer
 import kelisim
 from kelisim.cli.common import (
     AsJson,
+    Catalogs,
     NoFold,
     ScenarioFile,
     Settings,
@@ -35,6 +36,7 @@ def _file(name: str, text: str) -> Any:
 def run(
     scenario: ScenarioFile,
     settings: Settings = None,
+    catalog: Catalogs = None,
     trace: Annotated[
         Path | None, _file("--trace", "Write the timeline: .pftrace or .json, either with .gz.")
     ] = None,
@@ -50,6 +52,9 @@ def run(
     requests_csv: Annotated[
         Path | None, _file("--requests-csv", "Write a row for each request that was served.")
     ] = None,
+    topology_picture: Annotated[
+        Path | None, _file("--topology-picture", "Draw the links, coloured by use, as HTML.")
+    ] = None,
     no_fold: NoFold = False,
     as_json: AsJson = False,
 ) -> None:
@@ -57,7 +62,7 @@ def run(
     from kelisim.export import tables, traces
     from kelisim.export.output import check_writable
 
-    loaded = kelisim.load(scenario, settings or ())
+    loaded = kelisim.load(scenario, settings or (), catalog=catalog)
     for option, value in {
         "--trace-format": trace_format,
         "--detail": detail,
@@ -67,9 +72,11 @@ def run(
             raise ScenarioError("this shapes a trace. Add --trace FILE.", option)
     if requests_csv and loaded.training:
         raise ScenarioError("a training step has no requests. Leave this out.", "--requests-csv")
+    if topology_picture:
+        _check_picture(topology_picture, loaded)
     if trace:
         traces.trace_format(trace, trace_format)
-    for output in filter(None, (trace, requests_csv)):
+    for output in filter(None, (trace, requests_csv, topology_picture)):
         if output.resolve() == scenario.resolve():
             raise ScenarioError(
                 "this is the scenario itself. Choose another name.", file=str(output)
@@ -82,6 +89,8 @@ def run(
     warnings = result.warnings
     if trace:
         warnings += result.write_trace(trace, format=trace_format, detail=detail and detail.value)  # type: ignore[arg-type]
+    if topology_picture:
+        result.write_topology_picture(topology_picture)
     if requests_csv:
         from kelisim.export.requests_csv import write_requests
 
@@ -91,33 +100,52 @@ def run(
         note(f"Wrote {shlex.quote(str(trace))}. To see it, drop it on https://ui.perfetto.dev")
 
 
+def _check_picture(path: Path, scenario: "kelisim.Scenario") -> None:
+    if not scenario.training:
+        raise ScenarioError(
+            "only training is followed link by link. Leave this out: the result's links table "
+            "gives each class of link.",
+            "--topology-picture",
+        )
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise ScenarioError("the picture is a web page. End its name in .html.", file=str(path))
+
+
 def _window(text: str | None) -> tuple[float, float] | None:
     if text is None:
         return None
     if text.count(":") != 1:
         raise ScenarioError(f"{echo(text)} must be a start and an end, like 2s:2.5s.", "--window")
     start_s, end_s = (read_option("--window", part, TIME, zero=True) for part in text.split(":"))
+    if start_s >= end_s:
+        raise ScenarioError(f"{echo(text)} must end after it starts, like 2s:2.5s.", "--window")
     return start_s, end_s
 
 
-def estimate(scenario: ScenarioFile, settings: Settings = None, as_json: AsJson = False) -> None:
+def estimate(
+    scenario: ScenarioFile,
+    settings: Settings = None,
+    catalog: Catalogs = None,
+    as_json: AsJson = False,
+) -> None:
     """Work out the totals by the closed forms alone."""
     from kelisim.export import tables
 
-    result = kelisim.estimate(kelisim.load(scenario, settings or ()))
+    result = kelisim.estimate(kelisim.load(scenario, settings or (), catalog=catalog))
     report(result, as_json, lambda: tables.outcome(result), result.warnings)
 
 
 def gaps(
     scenario: ScenarioFile,
     settings: Settings = None,
+    catalog: Catalogs = None,
     no_fold: NoFold = False,
     as_json: AsJson = False,
 ) -> None:
     """Show where devices wait, why, and what removing each cause would gain."""
     from kelisim.export import tables
 
-    loaded = kelisim.load(scenario, settings or ())
+    loaded = kelisim.load(scenario, settings or (), catalog=catalog)
     with progress_bar("Trying changes") as progress:
         answer = kelisim.gaps(loaded, fold=not no_fold, progress=progress)
     report(answer, as_json, lambda: tables.gaps(loaded, answer), answer.warnings)
@@ -126,6 +154,7 @@ def gaps(
 def reconcile(
     scenario: ScenarioFile,
     settings: Settings = None,
+    catalog: Catalogs = None,
     tolerance: Annotated[
         str, typer.Option(metavar="SHARE", help="Exit with 1 if the totals differ by more.")
     ] = "0.05",
@@ -136,7 +165,9 @@ def reconcile(
     from kelisim.export import tables
 
     allowed = read_option("--tolerance", tolerance, NUMBER, zero=True)
-    answer = kelisim.reconcile(kelisim.load(scenario, settings or ()), fold=not no_fold)
+    answer = kelisim.reconcile(
+        kelisim.load(scenario, settings or (), catalog=catalog), fold=not no_fold
+    )
     report(answer, as_json, lambda: tables.reconciliation(answer), answer.warnings)
     if abs(answer.difference) > allowed:
         note(f"The totals differ by {abs(answer.difference):.2%}; the tolerance is {allowed:.2%}.")

@@ -37,22 +37,24 @@ class Grid:
 
     def __init__(self, topology: Topology, site: Site, links: Links) -> None:
         self._site = site
-        self._dims = [length for length in _dimensions(topology, site) if length > 1]
-        self._strides = [prod(self._dims[axis + 1 :]) for axis in range(len(self._dims))]
+        self.dims = [length for length in _dimensions(topology, site) if length > 1]
+        self._strides = [prod(self.dims[axis + 1 :]) for axis in range(len(self.dims))]
         # Two ends that are neighbours both ways round still have one link between them.
-        self._wraps = [topology.kind != "mesh" and length > 2 for length in self._dims]
+        self._wraps = [topology.kind != "mesh" and length > 2 for length in self.dims]
         self._hop_s = 0.0 if site.lossless else topology.hop_latency
-        degree = sum(min(2, length - 1) for length in self._dims)
+        degree = sum(min(2, length - 1) for length in self.dims)
         self._rate = site.grade.nominal / (max(degree, 1) if site.shared else 1)
         grade = replace(site.grade, nominal=self._rate)
+        ends = site.size * site.copies
+        absent = [0 if w else ends // n for n, w in zip(self.dims, self._wraps, strict=True)]
         self._banks = {
-            (axis, way): links.add(site.size * site.copies, grade, partial(self._cables, axis, way))
-            for axis in range(len(self._dims))
+            (axis, way): links.add(ends, grade, partial(self._cables, axis, way), absent[axis])
+            for axis in range(len(self.dims))
             for way in (1, -1)
         }
 
     def _beside(self, axis: int, way: int, end: int) -> int | None:
-        length, stride = self._dims[axis], self._strides[axis]
+        length, stride = self.dims[axis], self._strides[axis]
         place = end // stride % length
         if not self._wraps[axis] and not 0 <= place + way < length:
             return None
@@ -68,7 +70,7 @@ class Grid:
 
     def send(self, loads: Loads, sources: Ints, targets: Ints, weights: Floats) -> None:
         hops = np.zeros(len(sources), np.int64)
-        for axis, (length, stride) in enumerate(zip(self._dims, self._strides, strict=True)):
+        for axis, (length, stride) in enumerate(zip(self.dims, self._strides, strict=True)):
             start, stop = sources // stride % length, targets // stride % length
             lines = sources - start * stride
             for way in (1, -1):
@@ -98,7 +100,7 @@ class Grid:
         weights: Floats,
     ) -> None:
         """Straight runs along lines, with places counted in the direction of travel."""
-        span = 2 * self._dims[axis]
+        span = 2 * self.dims[axis]
         lines, row = np.unique(lines, return_inverse=True)
         starts, cells = row * span + places, len(lines) * span
         changes = add_up(starts, weights, cells) - add_up(starts + distance, weights, cells)
@@ -106,7 +108,7 @@ class Grid:
 
     def _add_changes(self, loads: Loads, axis: int, way: int, lines: Ints, changes: Floats) -> None:
         """Load lines, given what joins and leaves at each place of two laps along them."""
-        length = self._dims[axis]
+        length = self.dims[axis]
         laps = changes.cumsum(axis=1)
         weights = (laps[:, :length] + laps[:, length:])[:, ::way].ravel()
         ends = (lines[:, None] + np.arange(length) * self._strides[axis]).ravel()
@@ -134,7 +136,7 @@ class Grid:
         origin = int(ends[0]) // size * size
         sends, takes = add_up(ends - origin, sends, size), add_up(ends - origin, takes, size)
         hops = 0
-        for axis, (length, stride) in enumerate(zip(self._dims, self._strides, strict=True)):
+        for axis, (length, stride) in enumerate(zip(self.dims, self._strides, strict=True)):
             leaving = sends.reshape(-1, length, stride).sum(axis=0).T
             arriving = takes.reshape(-1, length, stride).sum(axis=2)
             firsts = origin + np.arange(len(arriving))[:, None] * length * stride
@@ -181,7 +183,8 @@ class FullMesh:
         self._site = site
         self._rate = site.grade.nominal / (max(site.size - 1, 1) if site.shared else 1)
         grade = replace(site.grade, nominal=self._rate)
-        self._first = links.add(site.size**2 * site.copies, grade, self._cables)
+        ends = site.size * site.copies
+        self._first = links.add(ends * site.size, grade, self._cables, absent=ends)
 
     def _cables(self, index: int) -> list[tuple[str, str]]:
         site = self._site

@@ -48,6 +48,8 @@ class Bank:
     count: int
     grade: Grade
     cables: Cables
+    absent: int = 0
+    """How many of its numbers have no cable, as at the edge of a mesh."""
 
 
 class Links:
@@ -58,11 +60,17 @@ class Links:
         self.count = 0
         self._slow: dict[int, tuple[float, float]] = {}
 
-    def add(self, count: int, grade: Grade, cables: Cables) -> int:
+    def add(self, count: int, grade: Grade, cables: Cables, absent: int = 0) -> int:
         """Number a new bank; the result is its first link."""
-        self.banks.append(Bank(self.count, count, grade, cables))
+        self.banks.append(Bank(self.count, count, grade, cables, absent))
         self.count += count
         return self.banks[-1].first
+
+    def count_by_class(self) -> dict[str, int]:
+        counts: dict[str, int] = defaultdict(int)
+        for bank in self.banks:
+            counts[bank.grade.link_class] += bank.count - bank.absent
+        return dict(counts)
 
     def slow_down(self, links: Ints, slowdown: float, latency_factor: float) -> None:
         for link in links.tolist():

@@ -18,6 +18,7 @@ from kelisim.analysis.figures import (
     Totals,
     TrafficTime,
 )
+from kelisim.analysis.link_map import LinkMap
 from kelisim.analysis.serving.figures import KvUse, RequestCounts, Waited
 from kelisim.analysis.serving.latency import RequestTable
 from kelisim.analysis.tracks import Detail, TraceView
@@ -53,6 +54,8 @@ class Outcome:
     mfu: float
     memory: Memory
     analytic: Totals | None = None
+    expected_error: float | None = None
+    """The mean relative error of this device and stack on measured runs kept out of the fit."""
     kernels: list[KernelUse] = field(default_factory=list)
     collectives: list[CollectiveUse] = field(default_factory=list)
     traffic: dict[str, TrafficTime] = field(default_factory=dict)
@@ -84,6 +87,10 @@ class Outcome:
         default=None, repr=False, compare=False, metadata={"job": "none"}
     )
     """Lays the timeline out as tracks; an estimate has none."""
+    link_map: Callable[[], LinkMap] | None = field(
+        default=None, repr=False, compare=False, metadata={"job": "none"}
+    )
+    """Gives every link's use, for a picture; only a played training step has one."""
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain values, as `--json` prints it."""

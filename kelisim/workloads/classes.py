@@ -6,7 +6,12 @@ import numpy as np
 
 from kelisim.mapping.grid import Party, Ranks
 from kelisim.mapping.machine import Machine
+from kelisim.network.collectives import CollectiveOp
 from kelisim.workloads.timeline import RankClass
+
+_SAMPLED_GROUPS = 8
+_SAMPLE_BYTES = 64e6
+_EVEN = 1.001
 
 
 def rank_classes(machine: Machine, *, fold: bool) -> list[RankClass]:
@@ -37,32 +42,68 @@ def rank_classes(machine: Machine, *, fold: bool) -> list[RankClass]:
 
 def folding_caveats(machine: Machine) -> Iterator[str]:
     """Where one representative cannot stand exactly for its ranks."""
-    system, grid = machine.scenario.system, machine.grid
+    system = machine.scenario.system
+    if system.devices == len(machine.grid.ranks):
+        return
     check = "Run with --no-fold to check."
-    if system.jitter and system.devices > len(grid.ranks):
+    if system.jitter:
         yield f"jitter is folded by drawing the slowest of each stage's ranks: an estimate. {check}"
-    if (system.stragglers or system.slow_links) and system.devices > len(grid.ranks):
+    if system.stragglers or system.slow_links:
         yield f"ranks beside a slow device or link are folded at its pace: an estimate. {check}"
+    if any(pause.rank is not None for pause in system.host_pauses):
+        yield f"ranks beside a pausing host are folded as pausing too: an estimate. {check}"
     if _cut_unevenly(machine):
         yield f"nodes cut the groups unevenly, so the slowest sets each stage's pace. {check}"
+    elif not system.slow_links and _routed_unevenly(machine):
+        yield f"some groups have worse routes than others, and set each stage's pace. {check}"
 
 
 def _cut_unevenly(machine: Machine) -> bool:
-    """Whether the ranks of some stage differ in which of their partners share their node."""
-    grid, per_node = machine.grid, machine.scenario.system.devices_per_node
-    sizes = np.cumprod([getattr(machine.scenario.parallel, axis) for axis in grid.fastest_first])
-    nested = all(size % per_node == 0 or per_node % size == 0 for size in sizes[:-1].tolist())
-    if nested or sizes[-1] <= per_node:
+    """Whether the ranks of some stage differ in which others share their node."""
+    system, parallel = machine.scenario.system, machine.scenario.parallel
+    per_node, grid = system.devices_per_node, machine.grid
+    sizes = np.cumprod([getattr(parallel, axis) for axis in grid.fastest_first]).tolist()
+    sizes += [parallel.ep * parallel.expert_tp] * (parallel.ep > 1)
+    return system.devices > per_node and any(
+        size % per_node and per_node % size for size in sizes if size < system.devices
+    )
+
+
+def _routed_unevenly(machine: Machine) -> bool:
+    """Whether sibling groups would end at different times, judged by a sample of them."""
+    system, grid = machine.scenario.system, machine.grid
+    topologies = (system.topology, system.scale_up.topology)
+    if not system.pcie_switch and all(
+        each.is_switched and each.oversubscription == each.ecmp_efficiency == 1
+        for each in topologies
+    ):
         return False
-    for rank in range(min(len(grid.ranks), per_node)):
-        neighbours = [(rank, rank + 1)] if rank + 1 < len(grid.ranks) else []
+    stages = len(grid.ranks)
+    for rank in {0, min(1, stages - 1), stages // 2}:
+        neighbours = [(rank, rank + 1)] if rank + 1 < stages else []
         parties: list[Party] = ["tp", "cp", "ep", "dp", *neighbours]
         for party in parties:
-            nodes = grid.groups(party, rank) // per_node
-            breaks = np.diff(nodes, axis=1) != 0
-            if (breaks != breaks[0]).any():
+            seconds = _sampled_seconds(machine, party, rank)
+            if max(seconds) > _EVEN * min(seconds):
                 return True
     return False
+
+
+def _sampled_seconds(machine: Machine, party: Party, pipeline_rank: int) -> list[float]:
+    """Each group's time on the fullest of its own links, while all its siblings send too."""
+    groups = machine.grid.groups(party, pipeline_rank)
+    op: CollectiveOp = "send_recv" if isinstance(party, tuple) else "all_gather"
+    together = machine.siblings(party, pipeline_rank).plan(op, _SAMPLE_BYTES).legs
+    if len(groups) == 1 or not together:
+        return [0.0]
+    links, weights = together[0].pattern.links, together[0].pattern.weights
+    link_s = together[0].size_bytes * weights / machine.fabric.links.capacity(links)
+    seconds = []
+    for row in set(np.linspace(0, len(groups) - 1, _SAMPLED_GROUPS).astype(int).tolist()):
+        own = machine.communicator(groups[row : row + 1]).plan(op, _SAMPLE_BYTES).legs[0]
+        fullest_s = link_s.take(links.searchsorted(own.pattern.links), mode="clip").max()
+        seconds.append(own.latency_s + max(float(fullest_s), own.size_bytes / own.max_rate))
+    return seconds
 
 
 def _replica_sets(machine: Machine) -> list[tuple[Ranks, str]]:

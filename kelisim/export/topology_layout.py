@@ -1,0 +1,82 @@
+"""Where the vertices of a small machine go in its picture."""
+
+import math
+import re
+from collections import defaultdict
+from statistics import fmean
+
+from kelisim.analysis.link_map import LinkMap
+
+Point = tuple[float, float]
+
+# By what a vertex's name begins with, less its numbers: its height in a node, or above the nodes.
+_HEIGHTS = {"rank": 0.0, "socket": 0.0, "pcie": 0.9, "host": 1.4, "nic": 2.0, "": 2.9}
+_BELOW = {"switch": -1.0, "leaf": -1.0, "spine": -1.5, "core": -2.0}
+_ABOVE = {"switch": 3.6, "leaf": 3.6, "spine": 5.2, "core": 6.8}
+_NODE_HEIGHT = 6.0
+_NODE_WIDTH = 0.8
+_IN_NODE = re.compile(r"node (\d+) ?(\w*)")
+
+
+def kind_of(vertex: str) -> str:
+    """`rank`, `nic`, `leaf` and so on; `node` for where a node meets links without switches."""
+    found = _IN_NODE.match(vertex)
+    return (found[2] or "node") if found else vertex.split()[0]
+
+
+def positions(machine: LinkMap) -> dict[str, Point]:
+    """Nodes stand in a row below their switches, or on their grid; each has its parts in layers."""
+    neighbours: dict[str, list[str]] = defaultdict(list)
+    for a, b in (cable.ends for cable in machine.cables):
+        neighbours[a].append(b)
+        neighbours[b].append(a)
+    rows: dict[tuple[int | None, str], list[str]] = defaultdict(list)
+    for vertex in sorted(neighbours, key=lambda name: (len(name), name)):
+        kind = kind_of(vertex)
+        rows[_node_of(vertex, machine), "rank" if kind == "socket" else kind].append(vertex)
+    nodes = math.ceil(machine.devices / machine.devices_per_node)
+    placed: dict[str, Point] = {}
+    for (node, kind), row in sorted(rows.items(), key=lambda item: item[0][0] is None):
+        if node is None:
+            row.sort(key=lambda name: _mean_x(neighbours[name], placed) * (kind == "switch"))
+            left, width, y = 0.0, float(nodes), _ABOVE[kind]
+        else:
+            left, bottom = _corner(node, machine)
+            left, width = left + (1 - _NODE_WIDTH) / 2, _NODE_WIDTH
+            y = bottom + (_BELOW | _HEIGHTS).get(kind, _HEIGHTS[""])
+        for i, vertex in enumerate(row):
+            placed[vertex] = (left + width * (i + 0.5) / len(row), y)
+    return placed
+
+
+def _node_of(vertex: str, machine: LinkMap) -> int | None:
+    if found := _IN_NODE.match(vertex):
+        return int(found[1])
+    is_rank = vertex.startswith("rank ")
+    return int(vertex.split()[1]) // machine.devices_per_node if is_rank else None
+
+
+def _corner(node: int, machine: LinkMap) -> Point:
+    if len(machine.dims) < 2:
+        return float(node), 0.0
+    row, column = divmod(node, machine.dims[-1])
+    return float(column), -row * _NODE_HEIGHT
+
+
+def _mean_x(vertices: list[str], placed: dict[str, Point]) -> float:
+    return fmean([placed[vertex][0] for vertex in vertices if vertex in placed] or [0.0])
+
+
+def path(a: Point, b: Point) -> list[Point]:
+    """Straight between layers. Within one it arches, so that it hides no other link."""
+    (ax, ay), (bx, by) = a, b
+    in_column = ax == bx and abs(ay - by) >= _NODE_HEIGHT
+    if ay != by and not in_column:
+        return [a, ((ax + bx) / 2, (ay + by) / 2), b]
+    bends = [(t / 12, 4 * t / 12 * (1 - t / 12)) for t in range(13)]
+    if in_column:
+        out = 0.42 + 0.1 * abs(ay - by) / _NODE_HEIGHT
+        return [(ax + out * bend, ay + t * (by - ay)) for t, bend in bends]
+    apart = abs(ax - bx)
+    rise = -1.8 * apart if apart < _NODE_WIDTH else min(1.0, 0.25 * apart)
+    return [(ax + t * (bx - ax), ay + rise * bend) for t, bend in bends]
