@@ -123,7 +123,7 @@ class _Loader(yaml.SafeLoader):
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.plain_number)
 _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.plain_number)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def _given_twice(key: object, where: str = "") -> ScenarioError:

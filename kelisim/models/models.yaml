@@ -151,6 +151,17 @@ megatron-1t:
   vocab: 51200
   context: 2048
 
+opt-125m:
+  description: OPT 125M, whose position table has two rows more than its 2,048 tokens
+  sources: ["The model's Hugging Face config.json"]
+  layers: 12
+  hidden: 768
+  ffn: 3072
+  heads: 12
+  vocab: 50272
+  mlp: relu
+  context: 2050
+
 llama2-7b:
   description: Llama 2 7B
   sources: ["The model's Hugging Face config.json"]

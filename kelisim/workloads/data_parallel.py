@@ -93,7 +93,8 @@ def _reduce_once(
     """As Megatron does: a later rank holds its reduction back, to leave the links to the drain."""
     layout, last = script.layout, by_stage[stage][-1]
     fsdp = layout.training.zero_stage == 3
-    later = backwards.index(last) + (0 if fsdp else script.rank)
+    depth = layout.stages_of_rank[script.rank][0]  # its rank, unless a user's rows say otherwise
+    later = backwards.index(last) + (0 if fsdp else depth)
     done = _moments(script, last, stage)
     if fsdp:
         size_bytes = layout.parameters(layout.stages[stage]) * layout.per_parameter.gradients
@@ -101,7 +102,7 @@ def _reduce_once(
     for bucket in _buckets(script, stage):
         if not layout.training.dp_overlap or later >= len(backwards):
             ready = script.closing
-        elif fsdp or script.rank > 0:
+        elif fsdp or depth > 0:
             ready = script.end_of(backwards[later])
         else:
             ready = done[bucket[-1].name].next

@@ -195,7 +195,7 @@ def memory_of(slots: tuple[Slot, ...]) -> tuple[Change, Change]:
     level: dict[MemoryKind, float] = {"activations": 0.0, "logits": 0.0, "buffers": 0.0}
     fullest = dict(level)
     for kind, _, (_, unit), _ in (visit for slot in slots for visit in slot.visits):
-        held: MemoryKind = "logits" if unit.role == "head" else "activations"
+        held: MemoryKind = "activations" if unit.role == "layer" else "logits"
         level[held] += unit.saved_bytes if kind is Pass.FORWARD else 0
         inner = kind in (Pass.BACKWARD, Pass.INPUT_GRAD)
         working_bytes = unit.backward_working_bytes if inner else unit.forward_working_bytes

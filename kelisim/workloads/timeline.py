@@ -89,7 +89,8 @@ MemoryKind = Literal[
 ]
 MEMORY_KINDS: tuple[MemoryKind, ...] = get_args(MemoryKind)
 Change = tuple[tuple[MemoryKind, float], ...]
-"""Bytes taken, or with a minus sign given back; `slow` is not the device's memory."""
+"""Bytes taken, or with a minus sign given back. `activations` are the layers'; what the embedding
+keeps counts with the `logits`. `slow` is not the device's memory."""
 
 
 @dataclass
