@@ -66,7 +66,9 @@ def with_defaults(job: TrainingJob) -> Training:
     settle("pp_scatter_gather", False, piped and whole_messages)
     settle("pp_overlap", piped and schedule != "1f1b", piped and schedule == "interleaved")
     zero_stage = settle("zero_stage", 0, copies > 1)
-    settle("dp_overlap", copies > 1 and zero_stage == 3, copies > 1 and zero_stage < 3)
+    # Sharded gradients are always reduced during backward, and whoever overlaps TP overlaps DP.
+    overlapping = zero_stage >= 2 or settled["tp_overlap"]
+    settle("dp_overlap", copies > 1 and overlapping, copies > 1 and not overlapping)
     settle("bucket_parameters", _default_bucket(parallel))
     settle("cp_exchange", _usual_exchange(model), not model.window)
     return given.model_copy(update=settled)
