@@ -1,0 +1,185 @@
+import random
+
+import numpy as np
+import pytest
+
+from kelisim.engine.links import Leg, Route
+from kelisim.engine.pace import RIGID, Pace
+from kelisim.engine.playback import DeadlockError, Engine, Signal, Stream
+from kelisim.engine.sharing import Demand, max_min_fair
+from kelisim.engine.spans import Span
+
+NO_LINKS = Route((), ())
+
+
+def lasting(engine, seconds, members=1, label="all-reduce"):
+    return engine.transfer(label, [Leg(seconds, 0, NO_LINKS)], members)
+
+
+def attend(engine, name, late_s, *transfers):
+    stream = Stream(engine, name)
+    channel = engine.channel("dp", stream)
+
+    def program():
+        yield stream.run(late_s, "work")
+        for transfer in transfers:
+            channel.post(transfer)
+            yield stream.wait(transfer)
+
+    engine.start(stream, program())
+    return stream
+
+
+def test_a_collective_starts_with_its_last_member_and_the_wait_is_kept_apart():
+    engine = Engine()
+    transfer = lasting(engine, 0.035, members=8)
+    streams = [attend(engine, f"rank {r}", 0.005 * (r == 3), transfer) for r in range(8)]
+    engine.play()
+    assert [stream.spans[-1].end_s for stream in streams] == pytest.approx([0.040] * 8)
+    assert transfer.end_s - transfer.start_s == pytest.approx(0.035)
+    waited_s = [transfer.start_s - seat.ready_s for seat in transfer.seats]
+    assert waited_s == pytest.approx([0.005] * 7 + [0])
+    assert transfer.seats[-1].cause is streams[3].spans[0]
+
+
+def test_a_channel_takes_its_transfers_in_order_and_after_those_they_follow():
+    engine = Engine()
+    stream = Stream(engine, "rank 0")
+    one, other = engine.channel("one", stream), engine.channel("other", stream)
+    first, second, beside, following = (lasting(engine, seconds) for seconds in (2, 3, 1, 1))
+
+    def program():
+        one.post(first)
+        one.post(second)
+        other.post(beside)
+        other.post(following, after=second)
+        yield stream.wait(following)
+
+    engine.start(stream, program())
+    engine.play()
+    assert [each.start_s for each in (first, second, beside, following)] == [0, 2, 0, 5]
+
+
+def test_a_deadlock_names_who_waits_for_what():
+    engine = Engine()
+    gather, reduce = lasting(engine, 1, 2, "the gather"), lasting(engine, 1, 2, "the reduction")
+    attend(engine, "rank 0", 0, gather, reduce)
+    attend(engine, "rank 1", 0, reduce, gather)
+    with pytest.raises(DeadlockError) as raised:
+        engine.play()
+    assert "rank 0 waits for the gather, which has rank 0 of its 2 members" in str(raised.value)
+    assert "rank 1 waits for the reduction" in str(raised.value)
+
+
+def test_a_transfer_that_nobody_awaits_must_still_end():
+    engine = Engine()
+    stream = Stream(engine, "rank 0")
+    engine.channel("dp", stream).post(lasting(engine, 1, members=2))
+    with pytest.raises(DeadlockError, match="rank 0 dp waits for all-reduce"):
+        engine.play()
+
+
+@pytest.mark.parametrize(("fired_s", "woken_s"), [(2, 2), (9, 5)])
+def test_a_rest_ends_at_the_first_of_its_time_and_its_signal(fired_s, woken_s):
+    engine = Engine()
+    signal, sleeper, waker = Signal(engine), Stream(engine, "sleeper"), Stream(engine, "waker")
+
+    def sleep():
+        yield sleeper.rest(5, signal)
+        yield sleeper.run(1, "work")
+
+    def wake():
+        yield waker.run(fired_s, "work")
+        signal.fire()
+
+    engine.start(sleeper, sleep())
+    engine.start(waker, wake())
+    engine.play()
+    assert sleeper.spans[0].start_s == woken_s
+
+
+def flows_end_s(capacity, flows):
+    """Each flow is its start, its bytes and its links."""
+    engine = Engine(capacity)
+    transfers = [
+        engine.transfer(i, [Leg(0, size, Route(links, capacity))])
+        for i, (_, size, links) in enumerate(flows)
+    ]
+    for transfer, (start_s, _, _) in zip(transfers, flows, strict=True):
+        attend(engine, "sender", start_s, transfer)
+    engine.play()
+    return transfers
+
+
+def test_a_flow_slows_while_another_shares_its_link_and_records_who_it_lost_to():
+    long, short = flows_end_s([10], [(0, 100, [(0, 1)]), (2, 10, [(0, 1)])])
+    assert (long.end_s, short.end_s) == pytest.approx((11, 4))
+    assert long.delays == pytest.approx({(0, 1): 1})
+
+
+def ends_when_all_is_solved_anew(capacity, flows):
+    left = {i: size for i, (_, size, _) in enumerate(flows)}
+    now_s, ends_s = 0.0, [0.0] * len(flows)
+    while left:
+        moving = [i for i in left if flows[i][0] <= now_s]
+        rates = [a.rate for a in max_min_fair([Demand(flows[i][2]) for i in moving], capacity)]
+        finishes = [now_s + left[i] / rate for i, rate in zip(moving, rates, strict=True)]
+        next_s = min(finishes + [flows[i][0] for i in left if i not in moving])
+        for i, rate, finish_s in zip(moving, rates, finishes, strict=True):
+            left[i] -= rate * (next_s - now_s)
+            if finish_s == next_s:
+                ends_s[i] = next_s
+                del left[i]
+        now_s = next_s
+    return ends_s
+
+
+def test_solving_only_what_changed_gives_the_times_of_solving_everything():
+    for seed in range(300):
+        rng = random.Random(seed)
+        capacity = [rng.randint(1, 10) for _ in range(5)]
+        flows = [
+            (
+                rng.randint(0, 6),
+                rng.randint(1, 20),
+                [(link, rng.randint(1, 3)) for link in rng.sample(range(5), rng.randint(1, 3))],
+            )
+            for _ in range(rng.randint(2, 9))
+        ]
+        played = [transfer.end_s for transfer in flows_end_s(capacity, flows)]
+        assert played == pytest.approx(ends_when_all_is_solved_anew(capacity, flows)), seed
+
+
+SECOND_HALF = Pace(np.array([0.0, 5, 10]), np.array([0.0, 0, 5]))
+
+
+@pytest.mark.parametrize(
+    ("begins_s", "lasts_s", "pace", "slows", "end_s"),
+    [
+        (0, 4, None, True, 12),
+        (3, 4, None, True, 12),
+        (0, 50, None, True, 20),
+        (8, 50, None, True, 12),
+        (11, 50, None, True, 10),
+        (0, 50, None, False, 10),
+        (0, 50, RIGID, True, 10),
+        (0, 4, SECOND_HALF, True, 10),
+        (0, 9, SECOND_HALF, True, 12),
+    ],
+)
+def test_work_runs_at_half_speed_just_while_a_transfer_runs(begins_s, lasts_s, pace, slows, end_s):
+    engine = Engine()
+    transfer = lasting(engine, lasts_s, members=2)
+    stream = Stream(engine, "rank 0", slowdown=2)
+    channel = engine.channel("dp", stream, slows=slows)
+
+    def program():
+        channel.post(transfer)
+        yield stream.run(10, "backward", pace=pace)
+
+    engine.start(stream, program())
+    attend(engine, "rank 1", begins_s, transfer)
+    engine.play()
+    (span,) = stream.spans
+    assert isinstance(span, Span)
+    assert span.end_s == pytest.approx(end_s)

@@ -1,0 +1,82 @@
+"""What holds for every step, over seeded scenarios that cover all the settings."""
+
+from collections import Counter
+from functools import cache
+from itertools import pairwise
+
+import pytest
+
+import kelisim
+from kelisim.analysis.breakdown import Breakdown
+from kelisim.analysis.causes import critical_path, gaps_by_device, time_by_cause
+from kelisim.analysis.figures import COMPUTING
+from kelisim.analysis.memory import MemoryCurve
+from kelisim.workloads.timeline import MEMORY_KINDS
+from tests.support.scenarios import random_scenarios
+from tests.support.steps import LOSSY, step_of
+
+COUNT = 20
+every_step = pytest.mark.parametrize("index", range(COUNT))
+
+
+def is_quick(scenario):
+    microbatches = scenario.training.microbatches(scenario.parallel.dp)
+    return scenario.model.layers * microbatches <= 100
+
+
+@cache
+def scenarios():
+    drawn = random_scenarios(COUNT, seed=7, keep=is_quick)
+    return [kelisim.load(scenario, {"stack": LOSSY}) for scenario in drawn]
+
+
+@cache
+def played(index):
+    return Breakdown(step_of(scenarios()[index]).play())
+
+
+@every_step
+def test_reused_passes_equal_unrolled_ones(index):
+    reused, unrolled = played(index), Breakdown(step_of(scenarios()[index]).play(reuse=False))
+    total_s = unrolled.timeline.total_s
+    assert reused.timeline.total_s == pytest.approx(total_s, rel=1e-9)
+    assert reused.seconds == pytest.approx(unrolled.seconds, abs=1e-9 * total_s)
+    assert reused.overlap()[0] == pytest.approx(unrolled.overlap()[0], abs=1e-9)
+
+
+@every_step
+def test_every_moment_has_one_key_and_every_wait_one_cause(index):
+    breakdown = played(index)
+    total_s = breakdown.timeline.total_s
+    assert min(breakdown.seconds.values()) >= 0
+    assert sum(breakdown.seconds.values()) == pytest.approx(total_s, rel=1e-9)
+    computing_s = sum(breakdown.seconds[key] for key in COMPUTING)
+    assert sum(time_by_cause(breakdown).values()) + computing_s == pytest.approx(total_s, rel=1e-9)
+    for device, gaps in gaps_by_device(breakdown).items():
+        edges = sorted((each.start_s, each.end_s) for each in (*gaps, *device.work))
+        assert [end for _, end in edges[:-1]] == pytest.approx([start for start, _ in edges[1:]])
+
+
+@every_step
+def test_the_critical_path_is_unbroken(index):
+    timeline = played(index).timeline
+    path = critical_path(timeline)
+    assert (path[0].start_s, path[-1].end_s) == (0, timeline.total_s)
+    for step, following in pairwise(path):
+        assert step.end_s == pytest.approx(following.start_s, rel=1e-12)
+
+
+@every_step
+def test_a_step_ends_holding_only_its_static_state(index):
+    for line in played(index).timeline.devices:
+        ending = dict(zip(MEMORY_KINDS, MemoryCurve.of(line).bytes_by_kind[-1], strict=True))
+        changes = list(line.memory.changes)
+        opening = Counter()
+        for number in line.memory.change[:3]:  # the weights, the gradients and the optimizer's
+            opening.update(dict(changes[number]))
+        assert ending == pytest.approx({kind: opening[kind] for kind in MEMORY_KINDS}, abs=2)
+
+
+@every_step
+def test_the_scenario_in_a_result_is_the_one_that_was_played(index):
+    assert kelisim.load(scenarios()[index].to_dict()) == scenarios()[index]
