@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint traces
+.PHONY: calibrate demo test lint traces picture
 
 demo: .venv/.installed
 	@mkdir -p out
@@ -18,6 +18,18 @@ lint: .venv/.installed
 
 traces: .venv/.installed
 	$(BIN)/python traces/rebuild.py
+
+# The shipped constants. The four sources that are only reported are largely inferred.
+MEASUREMENTS ?= ../shared/measurements
+calibrate: .venv/.installed
+	@mkdir -p out
+	$(BIN)/kelisim calibrate $(MEASUREMENTS)/*.csv --afresh --output kelisim/fitted.yaml \
+		--report-only megatron-h100-2024 --report-only llama3-2024 --report-only caraml-2024 \
+		--report-only rocm-megatron-2025 --chart out/accuracy.html --json > out/calibration.json
+
+picture: .venv/.installed
+	$(BIN)/python -m tests.support.screenshot traces/1f1b.pftrace.gz docs/images/1f1b.png \
+		--size 1400x745 --open '^stage 3'
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

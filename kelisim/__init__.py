@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any
 from kelisim.errors import ScenarioError
 
 if TYPE_CHECKING:
-    from kelisim.api import Result, Scenario, estimate, gaps, load, reconcile, simulate
+    from kelisim.api import Result, Scenario, capacity, estimate, gaps, load, reconcile, simulate
 
 __all__ = [
     "Result",
     "Scenario",
     "ScenarioError",
+    "capacity",
     "estimate",
     "gaps",
     "load",

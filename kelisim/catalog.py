@@ -1,6 +1,11 @@
-"""The catalogue: named entries, kept as YAML beside the package that reads them."""
+"""The catalogue: named entries, kept as YAML beside the package that reads them.
+
+Three layers make an entry: its shipped figures, the constants in `fitted.yaml`, and the user's own
+catalogue files.
+"""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 from typing import Any, ClassVar, Self
@@ -10,6 +15,7 @@ from pydantic import (
     Field,
     ModelWrapValidatorHandler,
     SerializerFunctionWrapHandler,
+    ValidationInfo,
     model_serializer,
     model_validator,
 )
@@ -20,6 +26,58 @@ from kelisim.schema import Section
 Figures = dict[str, Any]
 
 _FAST_SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_NOT_INHERITED = ("validation",)
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """The shipped entries, with additions and changes laid over them."""
+
+    changes: Mapping[str, Mapping[str, Figures]] = field(default_factory=dict)
+    """By table and name."""
+    fitted: bool = True
+    """Without the shipped fit, entries have the starting values that it began from."""
+
+    def changed(self, changes: Mapping[str, Any]) -> "Catalog":
+        return Catalog(merged(self.changes, changes), self.fitted)
+
+    def names(self, kind: type["Entry"]) -> list[str]:
+        return list({**kind.shipped(), **self.changes.get(kind.table, {})})
+
+    def own_figures(self, kind: type["Entry"], name: str) -> Figures:
+        """Without those that it inherits."""
+        figures = kind.shipped().get(name, {})
+        if self.fitted:
+            figures = merged(figures, _read("kelisim", "fitted").get(kind.table, {}).get(name, {}))
+        return merged(figures, self.changes.get(kind.table, {}).get(name, {}))
+
+    def lineage(self, kind: type["Entry"], name: object) -> list[str]:
+        """An entry's name, then its base's, and so on."""
+        names, line = self.names(kind), []
+        while name is not None:
+            key = str(name).strip().lower()
+            if key not in names:
+                raise ScenarioError(unknown(kind.noun, name, names))
+            if key in line:
+                raise ScenarioError(f"'{key}' is its own base, by way of {', '.join(line)}.")
+            line.append(key)
+            name = self.own_figures(kind, key).get("base")
+        return line
+
+    def figures(self, kind: type["Entry"], name: object) -> Figures:
+        """`base` is the nearest shipped entry, so that a result runs again without user files."""
+        line, figures = self.lineage(kind, name), dict[str, Any]()
+        for ancestor in reversed(line):
+            if ancestor in kind.shipped():
+                figures = {
+                    key: value for key, value in figures.items() if key not in _NOT_INHERITED
+                }
+            figures = merged(figures, self.own_figures(kind, ancestor))
+        base = next((ancestor for ancestor in line if ancestor in kind.shipped()), None)
+        return figures | {"base": base} | ({} if base == line[0] else {"label": line[0]})
+
+
+SHIPPED = Catalog()
 
 
 class Entry(Section):
@@ -33,48 +91,43 @@ class Entry(Section):
     """What one entry is called in messages."""
     table: ClassVar[str]
     """The catalogue's name for this kind; `<table>.yaml` lies beside the subclass's module."""
-    default_base: ClassVar[str | None] = None
-    """The entry that a mapping without `base` changes; with none, the mapping must be complete."""
 
     base: str | None = Field(None, description="The catalogue entry whose figures are changed.")
+    label: str = Field("", description="What results call it. Default: its base's name.")
     description: str = Field("", description="What this is, in a line.")
     sources: tuple[str, ...] = Field((), description="Where the figures come from.")
 
     @property
     def name(self) -> str:
-        return self.base or f"custom {self.noun}"
+        return self.label or self.base or f"custom {self.noun}"
+
+    @classmethod
+    def shipped(cls) -> Mapping[str, Figures]:
+        return _read(cls.__module__.rpartition(".")[0], cls.table)
 
     @classmethod
     def names(cls) -> list[str]:
-        return list(_shipped(cls.__module__, cls.table))
+        return SHIPPED.names(cls)
 
     @classmethod
-    def named(cls, name: str) -> Self:
-        return cls.read(name)
-
-    @classmethod
-    def _figures_of(cls, name: object) -> Figures:
-        entries = _shipped(cls.__module__, cls.table)
-        key = str(name).strip().lower()
-        if key not in entries:
-            raise ScenarioError(unknown(cls.noun, name, entries))
-        figures = entries[key]
-        inherited = cls._figures_of(figures["base"]) if "base" in figures else {}
-        return merged(inherited, figures) | {"base": key}
+    def named(cls, name: str, catalog: Catalog = SHIPPED) -> Self:
+        return cls.read(name, catalog)
 
     @model_validator(mode="wrap")
     @classmethod
-    def _look_up(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+    def _look_up(
+        cls, given: Any, validate: ModelWrapValidatorHandler[Self], info: ValidationInfo
+    ) -> Self:
+        catalog: Catalog = info.context or SHIPPED
         if isinstance(given, cls):
             return given
         if isinstance(given, str):
-            return validate(cls._figures_of(given))
+            return validate(catalog.figures(cls, given))
         if not isinstance(given, Mapping):
             raise ScenarioError(f"{echo(given)} must be a {cls.noun}'s name or a mapping.")
-        base = given.get("base") or cls.default_base
-        if base is None:
+        if given.get("base") is None:
             return validate(given)
-        figures = cls._figures_of(base)
+        figures = catalog.figures(cls, given["base"])
         return validate(merged(figures, given) | {"base": figures["base"]})
 
     @model_serializer(mode="wrap")
@@ -82,18 +135,23 @@ class Entry(Section):
         figures = {key: value for key, value in serialise(self).items() if key != "base"}
         if self.base is None:
             return figures
-        original = self.named(self.base)
-        changes = {
-            key: value
-            for key, value in figures.items()
-            if self.was_given(key)
-            and not (original.was_given(key) and getattr(original, key) == getattr(self, key))
-        }
+        changes = {key: figures[key] for key in self.changed_keys() if key in figures}
         return {"base": self.base, **changes} if changes else self.base
+
+    def changed_keys(self) -> list[str]:
+        """The figures that were given, and are not the shipped base's."""
+        given = [key for key in type(self).model_fields if key != "base" and self.was_given(key)]
+        if self.base is None:
+            return given
+        original = self.named(self.base)
+        same = (key for key in given if getattr(original, key) == getattr(self, key))
+        unchanged = set(filter(original.was_given, same))
+        return [key for key in given if key not in unchanged]
 
     def figures(self) -> Figures:
         """Every figure, spelled out."""
-        return {key: _plain(getattr(self, key)) for key in type(self).model_fields if key != "base"}
+        keys = (key for key in type(self).model_fields if key not in ("base", "label"))
+        return {key: _plain(getattr(self, key)) for key in keys}
 
 
 def merged(figures: Mapping[str, Any], changes: Mapping[str, Any]) -> Figures:
@@ -110,7 +168,7 @@ def _plain(value: Any) -> Any:
 
 
 @cache
-def _shipped(module: str, table: str) -> dict[str, Figures]:
-    text = (files(module.rpartition(".")[0]) / f"{table}.yaml").read_text(encoding="utf-8")
-    entries: dict[str, Figures] = yaml.load(text, Loader=_FAST_SAFE_LOADER)
+def _read(package: str, table: str) -> dict[str, Any]:
+    text = (files(package) / f"{table}.yaml").read_text(encoding="utf-8")
+    entries: dict[str, Any] = yaml.load(text, Loader=_FAST_SAFE_LOADER)
     return entries

@@ -23,6 +23,10 @@ Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting: parallel.tp=4. Repeatable."),
 ]
+Catalogs = Annotated[
+    list[Path] | None,
+    typer.Option("--catalog", metavar="FILE", help="Add or change catalogue entries. Repeatable."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
 NoFold = Annotated[bool, typer.Option("--no-fold", help="Play every rank and kernel on its own.")]
 

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from kelisim.cli import parts, runs
+from kelisim.cli import measured, parts, runs, serving
 from kelisim.cli.common import note
 from kelisim.errors import ScenarioError
 
@@ -24,6 +24,9 @@ app.command()(runs.run)
 app.command()(runs.estimate)
 app.command()(runs.gaps)
 app.command()(runs.reconcile)
+app.command()(serving.capacity)
+app.command()(measured.validate)
+app.command()(measured.calibrate)
 app.command()(parts.schedule)
 app.command()(parts.collective)
 app.command("list")(parts.list_entries)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 import typer
 
 import kelisim
-from kelisim.cli.common import AsJson, Settings, read_option, report
+from kelisim.cli.common import AsJson, Catalogs, Settings, read_option, report
 from kelisim.errors import ScenarioError, unknown
 from kelisim.units import BANDWIDTH, SIZE, TIME
 
@@ -31,6 +31,7 @@ def schedule(
     weight_grad: Annotated[
         str | None, _text("TIME", "The weight gradient's part of backward. Default: half.")
     ] = None,
+    catalog: Catalogs = None,
     as_json: AsJson = False,
 ) -> None:
     """Print a pipeline schedule's order, and its time with free links."""
@@ -52,7 +53,8 @@ def schedule(
                 "must be a part of --backward, in a schedule that splits it.", "--weight-grad"
             )
     played = play_schedule(turns, equal_stages(turns, forward_s, backward_s, weight_grad_s))
-    report(played, as_json, lambda: part_tables.schedule(played))
+    warnings = ["--catalog has no effect here: a schedule alone uses no entry."] * bool(catalog)
+    report(played, as_json, lambda: part_tables.schedule(played), warnings)
 
 
 def _turns(kind: str, pp: int | None, chunks: int | None, microbatches: int | None) -> "Schedule":
@@ -103,6 +105,7 @@ def collective(
     ] = "auto",
     device: Annotated[str | None, _text("NAME", "Whose nodes are used. Default: h100-sxm.")] = None,
     settings: Settings = None,
+    catalog: Catalogs = None,
     as_json: AsJson = False,
 ) -> None:
     """Time one collective, on a device's usual nodes or on ideal links."""
@@ -119,10 +122,11 @@ def collective(
     if bandwidth is None and latency is not None:
         raise ScenarioError("this is for ideal links. Add --bandwidth.", "--latency")
     if bandwidth is None:
-        fabric = _real_fabric(ranks, device or "h100-sxm", topology, settings or [])
-    elif device or settings:
+        fabric = _real_fabric(ranks, device or "h100-sxm", topology, settings or [], catalog)
+    elif device or settings or catalog:
         raise ScenarioError(
-            "ideal links belong to no machine. Leave out --device and --set.", "--bandwidth"
+            "ideal links belong to no machine. Leave out --device, --set and --catalog.",
+            "--bandwidth",
         )
     else:
         fabric = _ideal_fabric(ranks, topology or "switch", bandwidth, latency or "0")
@@ -140,41 +144,50 @@ def _ideal_fabric(ranks: int, topology: str, bandwidth: str, latency: str) -> "F
     )
 
 
-def _real_fabric(ranks: int, device: str, topology: str | None, settings: list[str]) -> "Fabric":
+def _real_fabric(
+    ranks: int, device: str, topology: str | None, settings: list[str], catalog: list[Path] | None
+) -> "Fabric":
     from kelisim.network.fabric import Fabric
+    from kelisim.scenario.catalog_files import read_catalog
     from kelisim.scenario.loading import load_system
 
     given = [f"system.device={device}", f"system.topology={topology or 'fat-tree'}", *settings]
-    return Fabric(load_system([*given, f"system.devices={ranks}"]).fabric_spec())
+    return Fabric(
+        load_system([*given, f"system.devices={ranks}"], read_catalog(catalog)).fabric_spec()
+    )
 
 
 def list_entries(
     kind: Annotated[str | None, typer.Argument(help="models, devices, stacks, nics, ...")] = None,
+    catalog: Catalogs = None,
     as_json: AsJson = False,
 ) -> None:
     """List the catalogue."""
     from kelisim.export import part_tables
+    from kelisim.scenario.catalog_files import read_catalog
     from kelisim.studies.catalogue import listing
 
-    entries = listing(kind)
+    entries = listing(kind, read_catalog(catalog))
     report(entries, as_json, lambda: part_tables.listing(entries))
 
 
 def show(
     name: Annotated[str, typer.Argument(metavar="NAME_OR_FILE", help="An entry, or a scenario.")],
     settings: Settings = None,
+    catalog: Catalogs = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a catalogue entry's figures and sources, or what a scenario's machine comes to."""
     from kelisim.export import part_tables
+    from kelisim.scenario.catalog_files import read_catalog
     from kelisim.studies import catalogue
 
     if Path(name).suffix.lower() in (".yaml", ".yml", ".json", ".toml") or "/" in name:
-        figures = catalogue.describe_scenario(kelisim.load(name, settings or ()))
+        figures = catalogue.describe_scenario(kelisim.load(name, settings or (), catalog=catalog))
     elif settings:
         raise ScenarioError(
             "this changes a scenario, not a catalogue entry. Leave it out.", "--set"
         )
     else:
-        figures = catalogue.describe_entry(catalogue.find(name))
+        figures = catalogue.describe_entry(catalogue.find(name, read_catalog(catalog)))
     report(figures, as_json, lambda: part_tables.figures(figures))

@@ -4,12 +4,13 @@ from typing import Annotated
 
 import typer
 
-from kelisim.cli.common import AsJson, ScenarioFile, Settings, progress_bar, report
+from kelisim.cli.common import AsJson, Catalogs, ScenarioFile, Settings, progress_bar, report
 
 
 def capacity(
     scenario: ScenarioFile,
     settings: Settings = None,
+    catalog: Catalogs = None,
     seeds: Annotated[
         int, typer.Option(min=1, max=100, help="How many random streams of requests to try.")
     ] = 3,
@@ -19,7 +20,7 @@ def capacity(
     from kelisim import api
     from kelisim.export.serving_tables import capacity_renderables
 
-    loaded = api.load(scenario, settings or ())
+    loaded = api.load(scenario, settings or (), catalog=catalog)
     with progress_bar("Trying rates") as progress:
         found = api.capacity(loaded, seeds=seeds, progress=progress)
     report(found, as_json, lambda: capacity_renderables(found), found.warnings)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from kelisim.catalog import Entry
+from kelisim.devices.validation import Validation
 from kelisim.schema import Efficiency, Flag, Seconds, between, one_of
 
 _Workload = Literal["training", "inference", "any"]
@@ -51,6 +52,9 @@ class Stack(Entry):
     )
     collectives: Annotated[_Library, one_of(_Library, "library")] = Field(
         "nccl", description="`custom` has its own low-latency all-reduce inside a node."
+    )
+    validation: Validation | None = Field(
+        None, description="The measured runs behind its constants; `calibrate` writes this."
     )
     defaults: dict[str, Any] = Field(
         default_factory=dict,

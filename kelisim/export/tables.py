@@ -62,7 +62,7 @@ def _total(result: Outcome) -> str:
     if result.analytic is None:
         return total
     analytic_s = result.analytic.total_s
-    return f"{total}  (analytic {format_time(analytic_s)}, {analytic_s / result.total_s - 1:+.1%})"
+    return f"{total}  (analytic {format_time(analytic_s)}, {analytic_s / result.total_s - 1:+z.1%})"
 
 
 def _training_rows(result: Outcome) -> Iterator[tuple[str, str]]:
@@ -74,11 +74,21 @@ def _training_rows(result: Outcome) -> Iterator[tuple[str, str]]:
     yield "step time", _total(result)
     yield "throughput", f"{result.tokens_per_s:,.0f} tokens/s, {each:,.0f} a device"
     if result.days:
-        hours = result.days * 24
-        yield "whole run", f"{result.days:,.1f} days" if hours >= 48 else f"{hours:.3g} hours"
+        yield "whole run", _length(result.days)
+
+
+def _length(days: float) -> str:
+    if days >= 2:
+        return f"{days:,.1f} days"
+    return f"{24 * days:.1f} hours" if 24 * days >= 1 else format_time(86_400 * days)
 
 
 def _common_rows(result: Outcome) -> Iterator[tuple[str, str]]:
+    if result.expected_error:
+        yield (
+            "accuracy",
+            f"{result.expected_error:.0%} off on average, on runs measured with this stack",
+        )
     yield "MFU", f"{result.mfu:.1%}"
     if result.overlap is not None:
         yield "overlap", f"{result.overlap:.0%} of communication runs beside compute"
@@ -123,7 +133,8 @@ def gaps(scenario: Scenario, answer: Gaps) -> Iterator[RenderableType]:
         )
         for c in answer.causes
     )
-    yield table(("cause", "time", "gain", "share", "detail"), rows, "lrrrl")
+    if answer.causes:
+        yield table(("cause", "time", "gain", "share", "detail"), rows, "lrrrl")
     if answer.traffic:
         yield table(
             ("traffic", "hidden", "exposed"), map(_traffic_row, answer.traffic.items()), "lrr"
@@ -178,6 +189,6 @@ def reconciliation(answer: Reconciliation) -> Iterator[RenderableType]:
         (term.name, format_time(term.analytic_s), format_time(term.timeline_s), term.why)
         for term in answer.terms
     ]
-    verdict = f"the closed forms are {answer.difference:+.2%} off"
+    verdict = f"the closed forms are {answer.difference:+z.2%} off"
     rows.append(("total", format_time(answer.analytic_s), format_time(answer.timeline_s), verdict))
     yield table(("term", "analytic", "timeline", "why they part"), rows, "lrrl")

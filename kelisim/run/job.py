@@ -5,6 +5,7 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Protocol, TypeVar, cast
 
+from kelisim.run import accuracy
 from kelisim.run.outcome import Gaps, Options, Outcome, Reconciliation
 from kelisim.scenario.scenario import Scenario
 
@@ -26,11 +27,11 @@ def _job(scenario: Scenario) -> _Job:
 
 
 def simulate(scenario: Scenario, options: Options) -> Outcome:
-    return _warned(_job(scenario).simulate(scenario, options), scenario)
+    return _qualified(_job(scenario).simulate(scenario, options))
 
 
 def estimate(scenario: Scenario) -> Outcome:
-    return _warned(_job(scenario).estimate(scenario), scenario)
+    return _qualified(_job(scenario).estimate(scenario))
 
 
 def gaps(scenario: Scenario, options: Options) -> Gaps:
@@ -41,17 +42,18 @@ def reconcile(scenario: Scenario, options: Options) -> Reconciliation:
     return _warned(_job(scenario).reconcile(scenario, options), scenario)
 
 
+def _qualified(outcome: Outcome) -> Outcome:
+    scenario = outcome.scenario
+    return _warned(replace(outcome, expected_error=accuracy.expected_error(scenario)), scenario)
+
+
 def _warned(answer: _Answer, scenario: Scenario) -> _Answer:
     return replace(answer, warnings=[*answer.warnings, *_warnings(scenario)])
 
 
 def _warnings(scenario: Scenario) -> Iterator[str]:
-    device, parallel = scenario.system.device, scenario.parallel
-    if not device.fitted_on and not scenario.stack.lossless:
-        yield (
-            f"{device.name} is not validated: no kernel timings stand behind it, so it takes the "
-            f"efficiencies of {device.inherits_from}."
-        )
+    parallel = scenario.parallel
+    yield from accuracy.caveats(scenario)
     for key, value in scenario.stack if scenario.stack.lossless else ():
         if key.endswith("_efficiency") and value != 1:
             yield f"stack.{key} has no effect here: set stack.lossless to false."

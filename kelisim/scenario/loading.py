@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
+from kelisim.catalog import SHIPPED, Catalog
 from kelisim.documents import check_size, parse_yaml, read_document, read_text, split_cells
 from kelisim.errors import ScenarioError, echo, unknown
 from kelisim.network.fabric import check_fabric
+from kelisim.scenario.catalog_files import CatalogFiles, read_catalog
 from kelisim.scenario.inference import Inference
 from kelisim.scenario.parallel import Parallel
 from kelisim.scenario.requests_file import read_requests
@@ -19,7 +21,7 @@ from kelisim.schedules.custom import CustomSchedule, read_schedule
 from kelisim.schedules.pipeline import KINDS
 from kelisim.schema import Section
 
-Source = str | os.PathLike[str] | Mapping[str, Any] | Scenario
+Source = str | os.PathLike[str] | Mapping[str, Any] | Scenario | Origin
 Overrides = Mapping[str, Any] | Iterable[str]
 
 _MOST_SCHEDULE_BYTES = 20_000_000
@@ -33,16 +35,23 @@ _SECTIONS: dict[str, type[Section]] = {
 }
 
 
-def load(source: Source, overrides: Overrides = ()) -> Scenario:
+def load(source: Source, overrides: Overrides = (), *, catalog: CatalogFiles = None) -> Scenario:
     """Read a scenario from a file or a mapping, or vary one that is loaded already.
 
     `overrides` maps dotted keys to values, or lists `key=value` strings whose values are YAML.
-    A value of None restores the default.
+    A value of None restores the default. `catalog` names files that add or change entries.
     """
+    return Scenario.from_origin(as_written(source, overrides, catalog=catalog))
+
+
+def as_written(
+    source: Source, overrides: Overrides = (), *, catalog: CatalogFiles = None
+) -> Origin:
+    """What `load` would validate, for a study that goes on to replace a part of it."""
     origin = _origin_of(source)
     given = origin.given
     try:
-        changes = _changes(overrides)
+        changes = read_overrides(overrides)
         for key, value in changes.items():
             given = _with_value(given, key.split("."), value, key)
         check_size(given)
@@ -50,18 +59,19 @@ def load(source: Source, overrides: Overrides = ()) -> Scenario:
         given = _with_files_read(_without_nulls(given), origin.folder, changes)
     except ScenarioError as error:
         raise error.in_file(origin.file) from None
-    return Scenario.from_origin(Origin(given, origin.file, origin.folder))
+    entries = read_catalog(catalog, origin.catalog)
+    return Origin(given, origin.file, origin.folder, entries)
 
 
-def load_system(overrides: Overrides) -> System:
+def load_system(overrides: Overrides, catalog: Catalog = SHIPPED) -> System:
     """A machine with no job on it, from overrides of the keys under `system`."""
     given: dict[str, Any] = {}
-    for key, value in _changes(overrides).items():
+    for key, value in read_overrides(overrides).items():
         if not key.startswith("system."):
             raise ScenarioError("only keys under `system` apply here.", key)
         given = _with_value(given, key.split(".")[1:], value, key)
     try:
-        system = System.read(_without_nulls(given))
+        system = System.read(_without_nulls(given), catalog)
         check_fabric(system.fabric_spec())
     except ScenarioError as error:
         raise error.under("system") from None
@@ -72,6 +82,8 @@ def load_system(overrides: Overrides) -> System:
 
 
 def _origin_of(source: Source) -> Origin:
+    if isinstance(source, Origin):
+        return source
     if isinstance(source, Scenario):
         return source.origin if source.origin.given else Origin(source.to_dict())
     if isinstance(source, Mapping):
@@ -86,10 +98,10 @@ def _origin_of(source: Source) -> Origin:
     return Origin(document, str(path), path.parent)
 
 
-def _changes(overrides: Overrides | None) -> dict[str, Any]:
+def read_overrides(overrides: Overrides | None) -> dict[str, Any]:
     if isinstance(overrides, Mapping):
         return dict(overrides)
-    changes = {}
+    changes: dict[str, Any] = {}
     for override in [overrides] if isinstance(overrides, str) else overrides or ():
         key, equals, text = override.partition("=")
         if not (equals and key.strip() and text.strip()):
@@ -165,7 +177,7 @@ def _without_nulls(node: Any) -> Any:
 def read_schedule_file(path: Path) -> CustomSchedule:
     # A pair holds a semicolon, which must not be taken for the table's delimiter.
     text = read_text(path, _MOST_SCHEDULE_BYTES)
-    text = re.sub(r"\((\w+);(\w+)\)", r"(\1&\2)", text)
+    text = re.sub(r"\( *(\w+) *; *(\w+) *\)", r"(\1&\2)", text)
     try:
         rows = [[cell.replace("&", ";") for cell in row] for row in split_cells(text)]
         return read_schedule(str(path.resolve()), rows)

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
+from kelisim.catalog import SHIPPED, Catalog
 from kelisim.devices.stack import Stack
 from kelisim.errors import ScenarioError
 from kelisim.models.shape import Model
@@ -28,6 +29,7 @@ class Origin:
     given: Mapping[str, Any] = field(default_factory=dict, compare=False)
     file: str = field(default="", compare=False)
     folder: Path = field(default=Path(), compare=False)
+    catalog: Catalog = field(default=SHIPPED, compare=False)
 
 
 class Scenario(Section):
@@ -62,7 +64,7 @@ class Scenario(Section):
     @classmethod
     def from_origin(cls, origin: Origin) -> Self:
         try:
-            scenario = cls.read(origin.given)._completed()
+            scenario = cls.read(origin.given, origin.catalog)._completed()
         except ScenarioError as error:
             raise error.in_file(origin.file) from None
         scenario._origin = origin
@@ -119,11 +121,20 @@ class Scenario(Section):
             training = training_rules.with_defaults(scenario.training_job())
             scenario = scenario.model_copy(update={"training": training})
             training_rules.check(scenario.training_job())
+        scenario._check_fabric()
+        return scenario
+
+    def check_machine(self) -> None:
+        """Refuse what no plan could mend. `system.devices` must be settled."""
+        self._check_stack("training" if self.training else "inference")
+        self.system.check_ranks()
+        self._check_fabric()
+
+    def _check_fabric(self) -> None:
         try:
-            check_fabric(scenario.fabric_spec())
+            check_fabric(self.fabric_spec())
         except ScenarioError as error:
             raise error.under("system") from None
-        return scenario
 
     def _check_stack(self, workload: str) -> None:
         if self.stack.workload not in (workload, "any"):

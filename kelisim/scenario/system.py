@@ -61,14 +61,16 @@ class System(Section):
         description="The size of the scale-up domain. Default: the device's usual node.",
     )
     scale_up: ScaleUp = Field(
-        default_factory=derived(lambda system: ScaleUp.named(system["device"].scale_up)),
+        default_factory=derived(lambda system: system["device"].scale_up),
+        validate_default=True,
         description="The links inside a node. Default: the device's own.",
     )
     pcie_switch: PcieSwitch | None = Field(
         None, description="A switch whose uplink devices share. Default: a link each to the host."
     )
     nic: Nic = Field(
-        default_factory=derived(lambda system: Nic.named(system["device"].nic)),
+        default_factory=derived(lambda system: system["device"].nic),
+        validate_default=True,
         description="The network adapter. Default: that of the device's era, one for each device.",
     )
     topology: Topology = Field(

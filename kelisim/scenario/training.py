@@ -104,7 +104,7 @@ class Training(Section):
     dp_overlap: Flag = Field(
         False,
         description="Gradients are reduced, and sharded parameters gathered, beside compute. "
-        "Default: the stack's choice, and on for zero_stage 3.",
+        "Default: the stack's choice, and on with tp_overlap or from zero_stage 2.",
     )
     bucket_parameters: Count = Field(
         40_000_000,

@@ -2,43 +2,38 @@
 
 from typing import Any
 
-from kelisim.catalog import Entry
-from kelisim.devices.device import Device
-from kelisim.devices.stack import Stack
+from kelisim.catalog import Catalog, Entry
 from kelisim.errors import ScenarioError, unknown
 from kelisim.models import counts
 from kelisim.models.shape import Model
-from kelisim.network.parts import Nic, PcieSwitch, ScaleUp
+from kelisim.scenario.catalog_files import KINDS
 from kelisim.scenario.scenario import Scenario
 
-KINDS: dict[str, type[Entry]] = {
-    kind.table.replace("_", "-"): kind for kind in (Model, Device, Stack, Nic, ScaleUp, PcieSwitch)
-}
 _VALUE_BYTES = 2
 
 
-def listing(kind: str | None = None) -> dict[str, list[dict[str, str]]]:
+def listing(kind: str | None, catalog: Catalog) -> dict[str, list[dict[str, str]]]:
     """The entries of one kind, or of all."""
     chosen = list(KINDS)
     if kind is not None:
-        word = kind.lower().replace("_", "-")
+        word = kind.lower().replace("-", "_")
         chosen = [table for table in KINDS if table in (word, f"{word}s", f"{word}es")]
         if not chosen:
             raise ScenarioError(unknown("kind", kind, KINDS))
     return {
         table: [
-            {"name": name, "description": KINDS[table].named(name).description}
-            for name in KINDS[table].names()
+            {"name": name, "description": KINDS[table].named(name, catalog).description}
+            for name in catalog.names(KINDS[table])
         ]
         for table in chosen
     }
 
 
-def find(name: str) -> Entry:
+def find(name: str, catalog: Catalog) -> Entry:
     for kind in KINDS.values():
-        if name.strip().lower() in kind.names():
-            return kind.named(name)
-    names = [known for kind in KINDS.values() for known in kind.names()]
+        if name.strip().lower() in catalog.names(kind):
+            return kind.named(name, catalog)
+    names = [known for kind in KINDS.values() for known in catalog.names(kind)]
     raise ScenarioError(unknown("name or file", name, names))
 
 

@@ -1,0 +1,18 @@
+"""What a stack's constants were fitted on, and how well they then predict."""
+
+from pydantic import Field
+
+from kelisim.schema import Count, Positive, Section
+
+
+class Validation(Section):
+    fitted_on: tuple[str, ...] = Field((), description="The sources of the measured runs.")
+    runs: dict[str, Count] = Field(default_factory=dict, description="How many, by device.")
+    error: dict[str, Positive] = Field(
+        default_factory=dict,
+        description="By device: the mean absolute relative error on runs kept out of the fit.",
+    )
+    ranges: dict[str, tuple[Positive, Positive]] = Field(
+        default_factory=dict, description="The least and the most of each size among the runs."
+    )
+    features: tuple[str, ...] = Field((), description="What at least one of the runs used.")

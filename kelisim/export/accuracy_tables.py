@@ -1,0 +1,78 @@
+"""Validations and calibrations for the terminal."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from rich.console import RenderableType
+
+from kelisim.export.grids import table
+from kelisim.studies.measured.errors import GROUPINGS, Comparison, Errors, SetErrors
+from kelisim.studies.measured.validate import Validated
+from kelisim.units import format_time
+
+if TYPE_CHECKING:
+    from kelisim.studies.measured.calibrate import Calibration, Fitted
+
+_FIGURES = ("values", "median", "mean", "worst", "bias")
+
+
+def validation(validated: Validated) -> Iterator[RenderableType]:
+    """The rows first and the whole last, where a terminal leaves it in view."""
+    predicted = (row for row in validated.rows if row.predicted is not None)
+    yield table(("id", "metric", "measured", "predicted", "error"), map(_row, predicted), "llrrr")
+    if missed := [(row.id, row.metric, row.reason) for row in validated.rows if row.reason]:
+        yield table(("not predicted", "metric", "why (each counts as 100% off)"), missed, "lll")
+    for name, errors in validated.summary.items():
+        yield table((name, *_FIGURES), _groups(errors), "lrrrrr")
+    wholes = ((name, *_cells(errors.all)) for name, errors in validated.summary.items())
+    yield table(("absolute error", *_FIGURES), wholes, "lrrrrr")
+
+
+def _row(row: Comparison) -> tuple[str, ...]:
+    assert row.predicted is not None
+    shown = format_time if row.metric.endswith("_s") else "{:.4g}".format
+    return row.id, row.metric, shown(row.measured), shown(row.predicted), f"{row.error:+.1%}"
+
+
+def _groups(errors: SetErrors) -> Iterator[tuple[str, ...]]:
+    for by in GROUPINGS:
+        groups: Mapping[str, Errors] = getattr(errors, f"by_{by}")
+        yield from ((f"{by} {name}", *_cells(each)) for name, each in groups.items())
+
+
+def _cells(errors: Errors) -> tuple[str, ...]:
+    count = f"{errors.count}" + (f" ({errors.misses} missed)" if errors.misses else "")
+    return (
+        count,
+        *(f"{e:.1%}" for e in (errors.median, errors.mean, errors.worst)),
+        f"{errors.bias:+.1%}",
+    )
+
+
+def calibration(fit: "Calibration") -> Iterator[RenderableType]:
+    yield table(("constant", "before", "after", "note"), _constants(fit.constants), "lrrl")
+    rows = (
+        (
+            name,
+            str(after.all.count),
+            _pair(fit.before[name]),
+            _pair(after),
+            _pair(fit.source_left_out[name]) if name in fit.source_left_out else "-",
+        )
+        for name, after in fit.after.items()
+    )
+    yield table(
+        ("median / mean error", "values", "before", "after", "source left out"), rows, "lrrrr"
+    )
+    yield "\nErrors after the fit are cross-validated: each row is predicted by a fit without it."
+
+
+def _pair(errors: SetErrors) -> str:
+    return f"{errors.all.median:.1%} / {errors.all.mean:.1%}"
+
+
+def _constants(constants: Iterable["Fitted"]) -> Iterator[tuple[str, ...]]:
+    for each in constants:
+        shown = format_time if each.name.endswith(("overhead", "latency")) else "{:.3f}".format
+        notes = ["not determined"] * (not each.determined) + ["at its bound"] * each.at_bound
+        yield each.name, shown(each.before), shown(each.after), ", ".join(notes)

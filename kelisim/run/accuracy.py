@@ -1,0 +1,86 @@
+"""How far a result can be trusted: its expected error, and where it leaves what was validated."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+from kelisim.scenario.scenario import Scenario
+
+_REACH = 2
+"""A size counts as validated up to this factor beyond the measured ones."""
+_FEWEST_RUNS = 5
+
+
+def sizes(scenario: Scenario) -> dict[str, float]:
+    parallel = scenario.parallel
+    found = {"hidden": scenario.model.hidden, "tp": parallel.tp, "pp": parallel.pp}
+    if training := scenario.training:
+        return found | {"devices": parallel.devices, "seq_len": training.seq_len}
+    inference = scenario.inference_job().inference
+    lengths = {"input_len": inference.input_len, "output_len": inference.output_len}
+    given = lengths | {"batch": inference.batch or inference.concurrency}
+    return found | {key: size for key, size in given.items() if isinstance(size, int)}
+
+
+def features(scenario: Scenario) -> Iterator[str]:
+    model, parallel = scenario.model, scenario.parallel
+    used = {"experts": model.experts, "latent attention": model.latent, "cp": parallel.cp > 1}
+    if training := scenario.training:
+        schedule = training.schedule if isinstance(training.schedule, str) else "an own schedule"
+        used |= {
+            schedule: parallel.pp > 1,
+            "fp8": training.precision == "fp8",
+            "offload": training.offload,
+            f"zero_stage {training.zero_stage}": training.zero_stage > 1,
+        }
+    else:
+        inference = scenario.inference_job().inference
+        used |= {
+            inference.precision: inference.precision not in ("fp16", "bf16"),
+            "speculation": inference.speculative,
+            "disaggregation": inference.disaggregated,
+            "an open load": not (inference.batch or inference.concurrency),
+        }
+    return (name for name, present in used.items() if present)
+
+
+def expected_error(scenario: Scenario) -> float | None:
+    """For this device and stack; where they have too few runs together, for the stack on any."""
+    validation, device = scenario.stack.validation, scenario.system.device.name
+    if not validation or not validation.error:
+        return None
+    if validation.runs.get(device, 0) >= _FEWEST_RUNS:
+        return validation.error[device]
+    runs = [validation.runs.get(name, 1) for name in validation.error]
+    return fmean(validation.error.values(), runs)
+
+
+def caveats(scenario: Scenario) -> Iterator[str]:
+    stack, device = scenario.stack, scenario.system.device
+    if stack.lossless:
+        return
+    if not device.fitted_on:
+        yield (
+            f"{device.name} is not validated: no kernel timings stand behind it, so it starts from "
+            f"the efficiencies of {device.inherits_from}."
+        )
+    if stack.validation is None:
+        yield f"{stack.name} is not validated: no measured runs stand behind its constants."
+    elif outside := list(_outside(scenario)):
+        yield (
+            f"outside what {stack.name} was validated on, so the error may be larger than "
+            f"expected: {', '.join(outside)}."
+        )
+
+
+def _outside(scenario: Scenario) -> Iterator[str]:
+    validation, device = scenario.stack.validation, scenario.system.device
+    assert validation
+    if device.name not in validation.runs:
+        yield device.name
+    elif any(key.startswith(("peak", "memory_bandwidth", "sram")) for key in device.changed_keys()):
+        yield f"a changed {device.name}"
+    for key, size in sizes(scenario).items():
+        least, most = validation.ranges.get(key, (size, size))
+        if not least / _REACH <= size <= most * _REACH:
+            yield f"{key} {size:,} (measured: {least:,.0f} to {most:,.0f})"
+    yield from (name for name in features(scenario) if name not in validation.features)

@@ -1,0 +1,72 @@
+"""A user's own catalogue files, which add entries or change the shipped ones."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from kelisim.catalog import SHIPPED, Catalog, Entry, Figures
+from kelisim.devices.device import Device
+from kelisim.devices.stack import Stack
+from kelisim.documents import read_document
+from kelisim.errors import ScenarioError, echo, unknown
+from kelisim.models.shape import Model
+from kelisim.network.parts import Nic, PcieSwitch, ScaleUp
+
+FORMAT = 1
+KINDS: dict[str, type[Entry]] = {
+    kind.table: kind for kind in (Model, Device, Stack, Nic, ScaleUp, PcieSwitch)
+}
+
+CatalogFiles = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | Catalog | None
+
+
+def read_catalog(paths: CatalogFiles, catalog: Catalog = SHIPPED) -> Catalog:
+    """Later files are laid over earlier ones. Every entry is checked, used or not."""
+    if isinstance(paths, Catalog):
+        return paths
+    for path in [paths] if isinstance(paths, str | os.PathLike) else paths or ():
+        try:
+            changes = _changes(read_document(Path(path)))
+            catalog = catalog.changed(changes)
+            for table, entries in changes.items():
+                for name in entries:
+                    _check(catalog, table, name)
+        except ScenarioError as error:
+            raise error.in_file(os.fspath(path)) from None
+    return catalog
+
+
+def _changes(document: Any) -> dict[str, dict[str, Figures]]:
+    if not isinstance(document, dict):
+        raise ScenarioError(f"must be a mapping of {', '.join(KINDS)} to their entries by name.")
+    if (version := document.pop("format", FORMAT)) != FORMAT:
+        raise ScenarioError(f"{echo(version)} is not {FORMAT}. Use a newer kelisim.", "format")
+    changes: dict[str, dict[str, Figures]] = {}
+    for key, entries in document.items():
+        if (table := str(key).replace("-", "_")) not in KINDS:
+            raise ScenarioError(unknown("kind of entry", key, KINDS))
+        if not isinstance(entries, dict):
+            raise ScenarioError(f"{echo(entries)} must be a mapping of names to figures.", table)
+        for given_name, figures in entries.items():
+            name = str(given_name).strip().lower()
+            changes.setdefault(table, {})[name] = _own(KINDS[table], name, figures)
+    return changes
+
+
+def _own(kind: type[Entry], name: str, figures: Any) -> Figures:
+    key = f"{kind.table}.{name}"
+    if not isinstance(figures, dict):
+        raise ScenarioError(f"{echo(figures)} must be a mapping of keys to values.", key)
+    if name in kind.shipped() and str(figures.pop("base", name)).lower() != name:
+        raise ScenarioError(
+            "this name is in the catalogue. Leave out base, or choose another.", key
+        )
+    return figures
+
+
+def _check(catalog: Catalog, table: str, name: str) -> None:
+    try:
+        KINDS[table].named(name, catalog)
+    except ScenarioError as error:
+        raise error.under(f"{table}.{name}") from None

@@ -1,0 +1,238 @@
+"""Fits constants to measurements from the bottom up: kernels, then links, then whole runs."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from kelisim.catalog import Catalog, Figures, merged
+from kelisim.errors import ScenarioError
+from kelisim.run.outcome import Progress
+from kelisim.scenario.catalog_files import KINDS
+from kelisim.studies.measured import fitting
+from kelisim.studies.measured.constants import Constant, as_changes, bearing_on
+from kelisim.studies.measured.errors import Comparison, SetErrors, compared, set_of, summary
+from kelisim.studies.measured.fitting import Array, Linear, Prior
+from kelisim.studies.measured.predictions import WHOLE_RUNS, Prediction, predict
+from kelisim.studies.measured.records import records
+from kelisim.studies.measured.rows import Measurements, Row
+
+_FOLDS = 5
+_REACHES = (2.0, 2.0, 1.0, 0.5, 0.25)
+"""How many spreads each round may move a constant: the model is linear only nearby."""
+_PLAYED_IN_ROUNDS = (0, 2, 4)
+_NUDGE = 0.2
+_DIGITS = 4
+_WEIGHTS = {"training peak memory": 0, "inference power": 0, "TTFT with several clients": 0.15}
+"""No constant bears on the first two; the third turns on arrivals that a table does not record."""
+_STAGES = (
+    ("gemm",),
+    ("attention",),
+    ("collectives in a node",),
+    ("collectives across",),
+    WHOLE_RUNS,
+)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    name: str
+    before: float
+    after: float
+    determined: bool
+    """Otherwise the data say little of it, and it stays near where it was."""
+    at_bound: bool
+
+
+@dataclass(frozen=True)
+class Calibration:
+    constants: list[Fitted]
+    before: dict[str, SetErrors]
+    after: dict[str, SetErrors]
+    """Each row is predicted by constants that were fitted without it."""
+    source_left_out: dict[str, SetErrors]
+    """Each whole run is predicted by constants that were fitted without any row of its source."""
+    rows: list[Comparison]
+    """Those behind `after`."""
+    entries: dict[str, dict[str, Figures]]
+    """The catalogue file's content."""
+    warnings: list[str]
+
+
+def calibrate(
+    measurements: Measurements,
+    catalog: Catalog,
+    executor: Executor,
+    *,
+    report_only: Sequence[str] = (),
+    progress: Progress | None = None,
+) -> Calibration:
+    """Rows of the `report_only` sources are predicted, but not fitted on."""
+    rows, start = measurements.rows, catalog
+    if lacking := set(report_only) - {row.source for row in rows}:
+        raise ScenarioError(f"no row has the source {', '.join(sorted(lacking))}.", "--report-only")
+    stages = [own for stage in _STAGES if (own := [row for row in rows if _is_of(row, stage)])]
+    before, after, left_out = list[Comparison](), list[Comparison](), list[Comparison]()
+    constants, entries = list[Fitted](), dict[str, dict[str, Figures]]()
+    for number, own in enumerate(stages):
+
+        def advance(share: float, number: int = number) -> None:
+            if progress:
+                progress(round(1000 * (number + share)), 1000 * len(stages))
+
+        before += compared(own, predict([row.case for row in own], start, executor))
+        stage = _Stage(own, catalog, executor, report_only)
+        stage.fit(advance)
+        held_out = stage.held_out(_folds(own))
+        after += held_out
+        if own[0].case.form in WHOLE_RUNS and len({row.source for row in own}) > 1:
+            left_out += stage.held_out([row.source for row in own])
+        constants += stage.report()
+        fitted = merged(stage.changes(stage.x), records(stage.fitted_rows, held_out, catalog))
+        entries, catalog = merged(entries, fitted), catalog.changed(fitted)
+    if not constants:
+        reason = next((f" The first: {each.reason}" for each in before if each.reason), "")
+        raise ScenarioError(f"no row bears on a constant that can be fitted.{reason}")
+    warnings = measurements.warnings
+    return Calibration(
+        constants, summary(before), summary(after), summary(left_out), after, entries, warnings
+    )
+
+
+def _is_of(row: Row, stage: tuple[str, ...]) -> bool:
+    return row.case.form in stage or set_of(row, "time_s").startswith(stage[0])
+
+
+def _folds(rows: Sequence[Row]) -> list[int]:
+    """Seeded, and with each source spread over all folds."""
+    shuffled = np.random.default_rng(0).permutation(len(rows)).tolist()
+    order = sorted(shuffled, key=lambda i: rows[i].source)
+    return (np.argsort(order) % _FOLDS).tolist()  # type: ignore[no-any-return]
+
+
+class _Stage:
+    """One level's constants, fitted by rounds of linearising the model and solving it.
+
+    Slopes come from the closed forms. Errors come from them too, times each value's ratio of the
+    timeline to the closed form, which is refreshed in some of the rounds.
+    """
+
+    def __init__(
+        self, rows: Sequence[Row], catalog: Catalog, executor: Executor, report_only: Sequence[str]
+    ) -> None:
+        self._rows, self._catalog, self._executor = rows, catalog, executor
+        bearing = [
+            list(_bearing(row, catalog)) if row.source not in report_only else [] for row in rows
+        ]
+        self.fitted_rows = [row for row, own in zip(rows, bearing, strict=True) if own]
+        self._constants = list(dict.fromkeys(constant for own in bearing for constant in own))
+        self._values = [
+            (i, metric)
+            for i, row in enumerate(rows)
+            for metric in row.measured
+            if bearing[i] and _WEIGHTS.get(set_of(row, metric), 1)
+        ]
+        self._bears = np.array(
+            [[c in bearing[i] for c in self._constants] for i, _ in self._values]
+        )
+        self._before = [constant.value_in(catalog) for constant in self._constants]
+        least, most, spread = np.array([c.limits for c in self._constants]).reshape(-1, 3).T
+        self.x = np.log(np.clip(self._before, least, most))
+        families = [self._family(constant) for constant in self._constants]
+        self._prior = Prior(self.x, spread, np.log(least), np.log(most), families)
+        self._model: Linear | None = None
+
+    def _family(self, constant: Constant) -> Hashable:
+        if constant.table != "stacks":
+            return constant
+        return constant.field, getattr(
+            KINDS["stacks"].named(constant.entry, self._catalog), "workload"
+        )  # noqa: B009
+
+    def changes(self, x: Array) -> dict[str, dict[str, Figures]]:
+        values = (float(f"{value:.{_DIGITS}g}") for value in np.exp(x))
+        return as_changes(dict(zip(self._constants, values, strict=True)))
+
+    def fit(self, advance: Callable[[float], None]) -> None:
+        if not self._values:
+            return
+        whole = self._rows[0].case.form in WHOLE_RUNS
+        weights = np.array([_WEIGHTS.get(set_of(self._rows[i], m), 1) for i, m in self._values])
+        ratios = np.zeros(len(self._values))
+        for number, reach in enumerate(_REACHES):
+            advance(number / (len(_REACHES) + 1))
+            estimated = self._errors(self.x, timeline=False)
+            if whole and number in _PLAYED_IN_ROUNDS:
+                ratios = self._errors(self.x, timeline=True) - estimated
+            errors = estimated + ratios
+            known = ~np.isnan(errors)
+            slopes = np.nan_to_num(self._slopes(estimated))
+            self._model = Linear(self.x, np.nan_to_num(errors), slopes, weights * known)
+            self.x = fitting.solve(self._model.rows(known), self._prior, reach)
+
+    def _errors(self, x: Array, *, timeline: bool, among: Sequence[bool] | None = None) -> Array:
+        """Logarithms of predicted over measured; NaN where there is no prediction."""
+        wanted = sorted({i for n, (i, _) in enumerate(self._values) if among is None or among[n]})
+        predicted = dict(zip(wanted, self._predict(wanted, x, timeline=timeline), strict=True))
+        values = (
+            predicted[i].values.get(m, math.nan) if i in predicted else math.nan
+            for i, m in self._values
+        )
+        return np.log(
+            np.fromiter(values, float) / [self._rows[i].measured[m] for i, m in self._values]
+        )
+
+    def _predict(self, indices: Sequence[int], x: Array, *, timeline: bool) -> list[Prediction]:
+        catalog = self._catalog.changed(self.changes(x))
+        return predict(
+            [self._rows[i].case for i in indices], catalog, self._executor, timeline=timeline
+        )
+
+    def _slopes(self, errors: Array) -> Array:
+        """A row has one entry of each table, so a field is nudged in all entries at once."""
+        columns: dict[tuple[str, ...], list[int]] = defaultdict(list)
+        for column, constant in enumerate(self._constants):
+            columns[constant.table, constant.field].append(column)
+        nudges = _NUDGE * self._prior.spread
+        nudges = np.where(self.x + nudges > self._prior.most, -nudges, nudges)
+        slopes = np.zeros(self._bears.shape)
+        for own in columns.values():
+            x, bears = self.x.copy(), self._bears[:, own]
+            x[own] += nudges[own]
+            moved = self._errors(x, timeline=False, among=bears.any(axis=1).tolist()) - errors
+            slopes[:, own] = bears * moved[:, None] / nudges[own]
+        return slopes
+
+    def held_out(self, groups: Sequence[Hashable]) -> list[Comparison]:
+        """Each group of rows, predicted in full with constants solved for without it."""
+        found: dict[int, Prediction] = {}
+        for group in dict.fromkeys(groups):
+            x = self.x
+            if self._model is not None:
+                kept = np.array([groups[i] != group for i, _ in self._values]) & (
+                    self._model.weights > 0
+                )
+                x = fitting.solve(self._model.rows(kept), self._prior)
+            own = [i for i, each in enumerate(groups) if each == group]
+            found.update(zip(own, self._predict(own, x, timeline=True), strict=True))
+        return list(compared(self._rows, (found[i] for i in range(len(self._rows)))))
+
+    def report(self) -> Iterator[Fitted]:
+        if self._model is None:
+            return
+        model = self._model.rows(self._model.weights > 0)
+        unsure = fitting.undetermined(model, self._prior, self.x)
+        bound = np.isclose(self.x, self._prior.least) | np.isclose(self.x, self._prior.most)
+        for n, constant in enumerate(self._constants):
+            after = float(f"{math.exp(self.x[n]):.{_DIGITS}g}")
+            yield Fitted(str(constant), self._before[n], after, not unsure[n], bool(bound[n]))
+
+
+def _bearing(row: Row, catalog: Catalog) -> Iterator[Constant]:
+    """None for a row that cannot be predicted; the comparison gives its reason."""
+    with suppress(ScenarioError, KeyError):
+        yield from list(bearing_on(row.case, catalog))

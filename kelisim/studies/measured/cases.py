@@ -1,0 +1,125 @@
+"""A measured case as an ordinary scenario, kernel or collective."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from kelisim.catalog import Catalog
+from kelisim.devices.dtypes import SIZE_BYTES, DType
+from kelisim.devices.kernels import Attention, Gemm, Heads
+from kelisim.errors import ScenarioError, unknown
+from kelisim.network.collectives import CollectiveOp
+from kelisim.network.parts import Nic
+from kelisim.scenario.loading import load, load_system
+from kelisim.scenario.scenario import Scenario
+from kelisim.scenario.system import Devices, System
+from kelisim.schema import Count, Section, between, one_of, whole
+from kelisim.studies.measured.rows import Case, Value
+
+_MODEL = "layers hidden ffn heads kv_heads vocab mlp tied_embeddings experts top_k"
+_TRAINING = (
+    "seq_len global_batch micro_batch schedule virtual_stages sequence_parallel recompute "
+    "zero_stage flash_attention tp_overlap dp_overlap dropout precision gradient_precision "
+    "cp_exchange"
+)
+_INFERENCE = "precision kv_precision input_len output_len"
+_ROUNDS_OF_CLIENTS = 5
+"""Requests that each client of a closed loop sends, as the usual benchmarks have it."""
+
+_DType = Annotated[DType, one_of(DType, "number type")]
+_Size = Annotated[int, whole(1, 2**32)]
+_Library = Literal["nccl", "rccl", "custom"]
+_Phase = Literal["prefill", "decode"]
+
+
+def _some(settings: Mapping[str, Value], keys: str) -> dict[str, Any]:
+    return {key: settings[key] for key in keys.split() if key in settings}
+
+
+def scenario_of(case: Case, catalog: Catalog) -> Scenario:
+    settings = case.settings
+    given = {
+        **_some(settings, "stack model"),
+        "system": _system(settings, catalog) | _some(settings, "devices"),
+        "parallel": _some(settings, "tp pp dp cp ep"),
+    }
+    if case.form == "training":
+        training = _some(settings, _TRAINING)
+        if training.get("schedule") == "none":
+            del training["schedule"]
+        model = _some(settings, _MODEL) | {"context": settings.get("seq_len")}
+        return load(given | {"model": model, "training": training}, catalog=catalog)
+    return load(
+        given | {"inference": _some(settings, _INFERENCE) | _load(settings)}, catalog=catalog
+    )
+
+
+def _load(settings: Mapping[str, Value]) -> dict[str, Any]:
+    mode, batch = settings.get("mode", "batch"), int(settings.get("batch", 1))
+    longest = {
+        "max_model_len": int(settings.get("input_len", 0)) + int(settings.get("output_len", 0))
+    }
+    if mode == "concurrency":
+        return {"concurrency": batch, "count": _ROUNDS_OF_CLIENTS * batch}
+    if mode != "batch":
+        raise ScenarioError(unknown("mode", mode, ["batch", "concurrency"]), "mode")
+    return {"batch": batch} | longest
+
+
+def _system(settings: Mapping[str, Value], catalog: Catalog) -> dict[str, Any]:
+    """A NIC is the catalogue's nearest in rate, at the rate that the row gives."""
+    system = _some(settings, "device devices_per_node")
+    if rate := float(settings.get("nic_gbps_per_device", 0)) * 1e9 / 8:
+        rates = {name: Nic.named(name, catalog).bandwidth for name in catalog.names(Nic)}
+        nearest = min(reversed(rates), key=lambda name: max(rates[name] / rate, rate / rates[name]))
+        system["nic"] = {"base": nearest, "bandwidth": rate}
+    return system
+
+
+class GemmCase(Section):
+    device: str
+    dtype: _DType
+    batch: _Size = 1
+    m: _Size
+    n: _Size
+    k: _Size
+
+    def kernel(self) -> Gemm:
+        out: DType = self.dtype if SIZE_BYTES[self.dtype] >= 2 else "bf16"
+        return Gemm(self.m, self.n, self.k, self.dtype, self.dtype, out, self.batch)
+
+
+class AttentionCase(Section):
+    device: str
+    dtype: _DType
+    kv_dtype: _DType | None = None
+    phase: Annotated[_Phase, one_of(_Phase, "phase")] | None = None
+    batch: _Size = 1
+    query_len: _Size
+    kv_len: _Size
+    heads: _Size
+    kv_heads: _Size | None = None
+    head_dim: _Size
+
+    def kernel(self) -> Attention:
+        kv_heads, dim = self.kv_heads or self.heads, self.head_dim
+        if self.query_len > self.kv_len or self.heads % kv_heads:
+            raise ScenarioError("kv_len must include the queries, and kv_heads divide heads.")
+        cached = 2 * kv_heads * dim
+        heads = Heads(
+            self.heads, kv_heads, dim, dim, cached, self.dtype, self.kv_dtype or self.dtype
+        )
+        return Attention(heads, self.batch, self.query_len, self.kv_len)
+
+
+class CollectiveCase(Section):
+    device: str
+    library: Annotated[_Library, one_of(_Library, "library")] = "nccl"
+    op: Annotated[CollectiveOp, one_of(CollectiveOp, "collective")]
+    ranks: Devices
+    devices_per_node: Devices | None = None
+    nic_gbps_per_device: Annotated[float, between(0, 1e9)] = 0
+    bytes: Count
+
+    def system(self, catalog: Catalog) -> System:
+        given = _system(self.model_dump(exclude_none=True), catalog) | {"devices": self.ranks}
+        return load_system({f"system.{key}": value for key, value in given.items()}, catalog)

@@ -1,0 +1,143 @@
+"""The constants that can be fitted: their bounds, and which rows bear on each.
+
+What each one means is the description of its field.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from kelisim.catalog import Catalog, Figures
+from kelisim.devices.dtypes import SIZE_BYTES
+from kelisim.network.parts import Nic, ScaleUp
+from kelisim.scenario.catalog_files import KINDS
+from kelisim.studies.measured.cases import CollectiveCase, scenario_of
+from kelisim.studies.measured.rows import Case
+
+
+class Limits(NamedTuple):
+    least: float
+    most: float
+    spread: float
+    """How far, as a logarithm, it is expected to lie from its starting value before any data."""
+
+
+_EFFICIENCY = Limits(0.05, 1.0, 0.2)
+_HARDWARE_EFFICIENCY = Limits(0.05, 0.97, 0.2)
+_LATENCY = Limits(1e-8, 1e-3, 0.5)
+
+LIMITS: dict[str, dict[str, Limits]] = {
+    "devices": {
+        "matrix_efficiency": _HARDWARE_EFFICIENCY,
+        "memory_efficiency": _HARDWARE_EFFICIENCY,
+        "sram_efficiency": _HARDWARE_EFFICIENCY,
+        "kernel_overhead": _LATENCY,
+        "quantise_efficiency": _HARDWARE_EFFICIENCY,
+        "attention_efficiency": _HARDWARE_EFFICIENCY,
+        "cache_efficiency": _HARDWARE_EFFICIENCY,
+        "attention_overhead": _LATENCY,
+    },
+    "scale_ups": {
+        "launch_latency": _LATENCY,
+        "latency": _LATENCY,
+        "efficiency": _EFFICIENCY,
+        "low_latency_efficiency": _EFFICIENCY,
+        "switch_latency": _LATENCY,
+        "switch_efficiency": _EFFICIENCY,
+        "custom_latency": _LATENCY,
+        "custom_efficiency": _EFFICIENCY,
+    },
+    "nics": {
+        "latency": _LATENCY,
+        "peer_overhead": _LATENCY,
+        "post_overhead": _LATENCY,
+        "efficiency": _EFFICIENCY,
+        "point_to_point_efficiency": _EFFICIENCY,
+    },
+    "stacks": {
+        "compute_efficiency": Limits(0.1, 1.0, 0.15),
+        "attention_efficiency": Limits(0.05, 1.0, 0.3),
+        "memory_efficiency": Limits(0.1, 1.0, 0.2),
+        "network_efficiency": Limits(0.1, 1.0, 0.25),
+        "step_overhead": Limits(1e-6, 1.0, 1.0),
+        "layer_overhead": Limits(1e-6, 0.02, 0.7),
+        "collective_overhead": Limits(1e-7, 2e-3, 1.0),
+        "sequence_overhead": Limits(1e-8, 2e-3, 1.2),
+        "overlap_slowdown": Limits(1.0, 2.0, 0.08),
+    },
+}
+_NOT_OF = {"training": "sequence_overhead", "inference": "overlap_slowdown"}
+_SEEN_IN_WHOLE_RUNS = ("matrix_efficiency", "memory_efficiency")
+
+
+class Constant(NamedTuple):
+    table: str
+    entry: str
+    field: str
+    dtype: str = ""
+    """For a field that has a value for each number type."""
+
+    def __str__(self) -> str:
+        return ".".join(filter(None, self))
+
+    @property
+    def limits(self) -> Limits:
+        return LIMITS[self.table][self.field]
+
+    def value_in(self, catalog: Catalog) -> float:
+        value = getattr(KINDS[self.table].named(self.entry, catalog), self.field)
+        if not self.dtype:
+            return float(value)
+        size = SIZE_BYTES[self.dtype]  # type: ignore[index]
+        nearest = min(value, key=lambda dtype: abs(SIZE_BYTES[dtype] - size))
+        return float(value.get(self.dtype, value[nearest]))
+
+
+def as_changes(values: dict[Constant, Any]) -> dict[str, dict[str, Figures]]:
+    changes: dict[str, dict[str, Figures]] = {}
+    for (table, entry, field, dtype), value in values.items():
+        figures = changes.setdefault(table, {}).setdefault(entry, {})
+        figures[field] = figures.get(field, {}) | {dtype: value} if dtype else value
+    return changes
+
+
+def bearing_on(case: Case, catalog: Catalog) -> Iterator[Constant]:
+    """The constants that a case is used to fit. Those below them are taken as known by then."""
+    settings = case.settings
+    device = str(settings.get("device"))
+    if case.form == "gemm":
+        yield from _of_device(catalog, device, str(settings["dtype"]), _SEEN_IN_WHOLE_RUNS)
+        yield from _of_device(
+            catalog, device, "", ("sram_efficiency", "kernel_overhead", "quantise_efficiency")
+        )
+    elif case.form == "attention":
+        dtype = str(settings.get("kv_dtype", settings["dtype"]))
+        fields = ("attention_efficiency", "cache_efficiency", "attention_overhead")
+        yield from _of_device(catalog, device, dtype, fields)
+    elif case.form == "collectives":
+        system = CollectiveCase.read(settings).system(catalog)
+        across = system.devices > system.devices_per_node
+        part: Nic | ScaleUp = system.nic if across else system.scale_up
+        yield from (Constant(part.table, part.name, field) for field in LIMITS[part.table])
+    else:
+        scenario = scenario_of(case, catalog)
+        if scenario.stack.lossless:
+            return
+        fields = tuple(field for field in LIMITS["stacks"] if field != _NOT_OF[case.form])
+        yield from (Constant("stacks", scenario.stack.name, field) for field in fields)
+        if not scenario.system.device.fitted_on:  # whole runs are all that is known of it
+            yield from _of_device(catalog, device, "bf16", _SEEN_IN_WHOLE_RUNS)
+
+
+def _of_device(
+    catalog: Catalog, name: str, dtype: str, fields: tuple[str, ...]
+) -> Iterator[Constant]:
+    device = KINDS["devices"].named(name, catalog)
+    for field in fields:
+        value = getattr(device, field)
+        if not isinstance(value, dict):
+            yield Constant("devices", name, field)
+            continue
+        # Types of one size share a figure: fp16 runs as bf16 does.
+        size = SIZE_BYTES[dtype]  # type: ignore[index]
+        alike = (listed for listed in value if SIZE_BYTES[listed] == size)
+        yield Constant("devices", name, field, next(alike, dtype))

@@ -1,0 +1,87 @@
+"""Robust least squares on a model that is linear near a point. It knows nothing of hardware."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+_LEAST_NOISE = 0.002
+_MAD_TO_SIGMA = 1.4826
+_FEWEST_RELATIVES = 3
+_REWEIGHTINGS = 12
+_DETERMINED = 0.7
+"""The data must narrow a constant to this share of what was expected of it beforehand."""
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What is known of the constants before any data. All are logarithms."""
+
+    start: Array
+    spread: Array
+    least: Array
+    most: Array
+    families: Sequence[Hashable]
+    """Constants of one family, such as every stack's step overhead, tend to lie off together."""
+
+    def precision(self) -> Array:
+        """A matrix whose product with the distance from the start is in standard deviations."""
+        related = np.array([[a == b for b in self.families] for a in self.families])
+        related &= related.sum(axis=1, keepdims=True) >= _FEWEST_RELATIVES
+        covariance = (np.eye(len(related)) + related) * np.outer(self.spread, self.spread)
+        return np.asarray(np.linalg.inv(np.linalg.cholesky(covariance)), float)
+
+
+@dataclass(frozen=True)
+class Linear:
+    """Near `at`, the log errors are `errors + slopes @ (x - at)`."""
+
+    at: Array
+    errors: Array
+    slopes: Array
+    weights: Array
+
+    def rows(self, kept: NDArray[np.bool_]) -> "Linear":
+        return Linear(self.at, self.errors[kept], self.slopes[kept], self.weights[kept])
+
+    def errors_at(self, x: Array) -> Array:
+        return self.errors + self.slopes @ (x - self.at)
+
+
+def solve(model: Linear, prior: Prior, reach: float = np.inf) -> Array:
+    """The most likely constants, within `reach` spreads of the point where the model was taken.
+
+    Large errors count in proportion to their size and not its square, so that a broken measurement
+    does not drag the fit. The noise is taken from the errors, so exact data overrule the prior.
+    """
+    from scipy.optimize import lsq_linear
+
+    least = np.maximum(prior.least, model.at - reach * prior.spread)
+    most = np.minimum(prior.most, model.at + reach * prior.spread)
+    precision, x = prior.precision(), model.at
+    for _ in range(_REWEIGHTINGS):
+        scale = _scale(model, x)
+        matrix = np.vstack([scale[:, None] * model.slopes, precision])
+        target = np.append(
+            scale * (model.slopes @ model.at - model.errors), precision @ prior.start
+        )
+        x = lsq_linear(matrix, target, (least, most + 1e-12), method="bvls").x
+    return np.asarray(np.clip(x, prior.least, prior.most))
+
+
+def _scale(model: Linear, x: Array) -> Array:
+    errors = model.errors_at(x)
+    noise = (
+        max(_LEAST_NOISE, _MAD_TO_SIGMA * float(np.median(np.abs(errors)))) if len(errors) else 1
+    )
+    return np.asarray(np.sqrt(model.weights / np.hypot(0.5, errors / noise)) / noise)
+
+
+def undetermined(model: Linear, prior: Prior, x: Array) -> NDArray[np.bool_]:
+    """The constants that these data leave about as uncertain as they were."""
+    seen = _scale(model, x)[:, None] * model.slopes * prior.spread
+    left = np.sqrt(np.diag(np.linalg.inv(seen.T @ seen + np.eye(len(x)))))
+    return np.asarray(left > _DETERMINED)

@@ -1,0 +1,98 @@
+"""Predicts cases by the code that `run` uses."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from functools import cache, partial
+from typing import NamedTuple
+
+from kelisim.catalog import Catalog
+from kelisim.devices.device import Device
+from kelisim.devices.roofline import Roofline
+from kelisim.devices.stack import Stack
+from kelisim.errors import ScenarioError
+from kelisim.network.fabric import Fabric
+from kelisim.run import job
+from kelisim.run.outcome import Options, Outcome, Progress
+from kelisim.studies.collective import time_collective
+from kelisim.studies.executors import as_finished
+from kelisim.studies.measured.cases import AttentionCase, CollectiveCase, GemmCase, scenario_of
+from kelisim.studies.measured.rows import Case
+from kelisim.units import GIB
+
+WHOLE_RUNS = ("training", "inference")
+_RUNS_IN_A_TASK, _PARTS_IN_A_TASK = 4, 200
+
+
+class Prediction(NamedTuple):
+    values: dict[str, float]
+    """By the name of the measured column."""
+    reason: str = ""
+    """Why there are none."""
+
+
+def predict(
+    cases: Sequence[Case],
+    catalog: Catalog,
+    executor: Executor,
+    *,
+    timeline: bool = True,
+    progress: Progress | None = None,
+) -> list[Prediction]:
+    """Whole runs by the timeline, or else by the closed forms."""
+    tasks: list[list[Case]] = []
+    for case in cases:
+        size = _RUNS_IN_A_TASK if case.form in WHOLE_RUNS else _PARTS_IN_A_TASK
+        if tasks and tasks[-1][0].form == case.form and len(tasks[-1]) < size:
+            tasks[-1].append(case)
+        else:
+            tasks.append([case])
+    done = dict(as_finished(executor, partial(_predict_all, catalog, timeline), tasks, progress))
+    return [prediction for index in range(len(tasks)) for prediction in done[index]]
+
+
+def _predict_all(catalog: Catalog, timeline: bool, cases: Sequence[Case]) -> list[Prediction]:
+    # A kernel or collective is timed alone, with no software stack around it.
+    roofline = cache(lambda device: Roofline(Device.named(device, catalog), Stack()))
+    fabric = cache(lambda case: Fabric(case.system(catalog).fabric_spec()))
+    predictions = []
+    for case in cases:
+        try:
+            if case.form in WHOLE_RUNS:
+                values = _whole_run(case, catalog, timeline)
+            else:
+                values = {"time_s": _part_s(case, roofline, fabric)}
+            predictions.append(Prediction(values))
+        except ScenarioError as error:
+            predictions.append(Prediction({}, str(error)))
+    return predictions
+
+
+def _part_s(
+    case: Case, roofline: Callable[[str], Roofline], fabric: Callable[[CollectiveCase], Fabric]
+) -> float:
+    if case.form != "collectives":
+        kernel = (GemmCase if case.form == "gemm" else AttentionCase).read(case.settings)
+        return roofline(kernel.device).cost(kernel.kernel()).time_s
+    timed = CollectiveCase.read(case.settings)
+    machine = fabric(timed.model_copy(update={"op": "all_reduce", "bytes": 1}))
+    library = "custom" if timed.library == "custom" else "nccl"
+    return time_collective(machine, timed.op, timed.bytes, library=library).total_s  # type: ignore[arg-type]
+
+
+def _whole_run(case: Case, catalog: Catalog, timeline: bool) -> dict[str, float]:
+    scenario = scenario_of(case, catalog)
+    result = job.simulate(scenario, Options()) if timeline else job.estimate(scenario)
+    if scenario.training:
+        return {"step_time_s": result.total_s, "peak_memory_gib": result.memory.peak_bytes / GIB}
+    if result.requests and result.requests.rejected:
+        raise ScenarioError(next(each for each in result.warnings if "rejected" in each))
+    return {name: value for name, value in _serving_times(result).items() if value}
+
+
+def _serving_times(result: Outcome) -> dict[str, float | None]:
+    """A closed loop's are means over requests; a batch's run until its last request has them."""
+    means = {name: getattr(result, name) for name in ("latency_s", "ttft_s", "tpot_s")}
+    times = {name: figures and figures.mean for name, figures in means.items()}
+    if result.scenario.inference_job().inference.batch:
+        return times | {"latency_s": result.total_s, "ttft_s": result.last_first_token_s}
+    return times

@@ -1,0 +1,72 @@
+"""What a calibration writes beside its constants: what they were fitted on, and how well."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from kelisim.catalog import Catalog, Figures
+from kelisim.devices.device import Device
+from kelisim.devices.stack import Stack
+from kelisim.run import accuracy
+from kelisim.studies.measured.cases import scenario_of
+from kelisim.studies.measured.errors import Comparison, Errors, grouped
+from kelisim.studies.measured.predictions import WHOLE_RUNS
+from kelisim.studies.measured.rows import Row
+
+_TOTALS = ("training step time", "inference latency and TPOT")
+_LEAST_ERROR = 0.001
+
+
+def records(
+    rows: Sequence[Row], held_out: Sequence[Comparison], catalog: Catalog
+) -> dict[str, dict[str, Figures]]:
+    """`rows` are those of one level that were fitted on."""
+    by_name: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        by_name[
+            str(row.case.settings["stack" if row.case.form in WHOLE_RUNS else "device"])
+        ].append(row)
+    if not rows or rows[0].case.form == "collectives":
+        return {}
+    if rows[0].case.form not in WHOLE_RUNS:
+        return {"devices": {name: _kernels(name, own, catalog) for name, own in by_name.items()}}
+    totals = grouped((each for each in held_out if each.set in _TOTALS), "stack")
+    return {
+        "stacks": {
+            name: {
+                "validation": _validation(own, totals[name], Stack.named(name, catalog), catalog)
+            }
+            for name, own in by_name.items()
+        }
+    }
+
+
+def _kernels(name: str, rows: Sequence[Row], catalog: Catalog) -> Figures:
+    sources = ", ".join(sorted({row.source for row in rows}))
+    earlier = catalog.changes.get(Device.table, {}).get(name, {}).get("fitted_on")
+    return {
+        "fitted_on": "; ".join(
+            filter(None, (earlier, f"{len(rows)} {rows[0].case.form} rows of {sources}"))
+        )
+    }
+
+
+def _validation(
+    rows: Sequence[Row], totals: Sequence[Comparison], stack: Stack, catalog: Catalog
+) -> Figures:
+    """What the stack was validated on before still counts, since the fit started from it."""
+    scenarios = [scenario_of(row.case, catalog) for row in rows]
+    earlier = stack.validation
+    sizes: dict[str, list[float]] = defaultdict(list)
+    for key, size in (item for scenario in scenarios for item in accuracy.sizes(scenario).items()):
+        sizes[key] += [size, *(earlier.ranges.get(key, ()) if earlier else ())]
+    features = {name for scenario in scenarios for name in accuracy.features(scenario)}
+    by_device = dict(sorted(grouped(totals, "device").items()))
+    return {
+        "fitted_on": sorted({row.source for row in rows}),
+        "runs": {device: len({each.id for each in own}) for device, own in by_device.items()},
+        "error": {
+            d: max(_LEAST_ERROR, round(Errors.of(own).mean, 3)) for d, own in by_device.items()
+        },
+        "ranges": {key: [int(min(seen)), int(max(seen))] for key, seen in sizes.items()},
+        "features": sorted(features.union(earlier.features if earlier else ())),
+    }
