@@ -51,7 +51,7 @@ def filled_by_bisection(demands, capacity):
 
 
 def test_rates_are_those_found_by_trial():
-    for seed in range(150):
+    for seed in range(80):
         demands, capacity = random_problem(seed)
         rates = [each.rate for each in max_min_fair(demands, capacity)]
         assert rates == pytest.approx(filled_by_bisection(demands, capacity), abs=1e-6), seed

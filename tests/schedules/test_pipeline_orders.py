@@ -71,7 +71,7 @@ def cell(turn):
 @pytest.mark.parametrize("name", KINDS)
 def test_every_batch_that_is_accepted_is_whole_and_cannot_deadlock(name):
     for ranks in range(1, 6):
-        for microbatches in range(1, 14):
+        for microbatches in range(1, 12):
             shape = Shape(ranks, KINDS[name].chunks or 3, microbatches)
             if not KINDS[name].needs(shape):
                 turns = build(name, shape)

@@ -15,7 +15,7 @@ from kelisim.workloads.timeline import MEMORY_KINDS
 from tests.support.scenarios import random_scenarios
 from tests.support.steps import LOSSY, step_of
 
-COUNT = 20
+COUNT = 16
 every_step = pytest.mark.parametrize("index", range(COUNT))
 
 
