@@ -1,4 +1,4 @@
-"""What holds for every step, over seeded scenarios that cover all the settings."""
+"""What holds for every step, over seeded scenarios of every kind."""
 
 from collections import Counter
 from functools import cache
@@ -13,10 +13,15 @@ from kelisim.analysis.figures import COMPUTING
 from kelisim.analysis.memory import MemoryCurve
 from kelisim.workloads.timeline import MEMORY_KINDS
 from tests.support.scenarios import random_scenarios
-from tests.support.steps import LOSSY, step_of
+from tests.support.steps import LOSSY, ideal, step_of
 
-COUNT = 16
-every_step = pytest.mark.parametrize("index", range(COUNT))
+DRAWN = 14
+RARELY_DRAWN = [
+    {"parallel__pp": 2, "training__schedule": "zb-h1", "training__offload": "activations"},
+    {"parallel__dp": 4, "training__zero_stage": 3, "training__zero_replicas": 2},
+    {"parallel": {"pp": 2, "dp": 2}, "system__stragglers": [{"rank": 1, "slowdown": 2}]},
+]
+every_step = pytest.mark.parametrize("index", range(DRAWN + len(RARELY_DRAWN)))
 
 
 def is_quick(scenario):
@@ -26,7 +31,8 @@ def is_quick(scenario):
 
 @cache
 def scenarios():
-    drawn = random_scenarios(COUNT, seed=7, keep=is_quick)
+    drawn = random_scenarios(DRAWN, seed=7, keep=is_quick)
+    drawn += [ideal(**plan) for plan in RARELY_DRAWN]
     return [kelisim.load(scenario, {"stack": LOSSY}) for scenario in drawn]
 
 
