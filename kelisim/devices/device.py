@@ -84,6 +84,11 @@ class Device(Entry):
         "`memory_bandwidth`.",
     )
 
+    portable_attention: _Fitted = Field(
+        1.0,
+        description="What attention kernels written for the A100 reach, as a share of this "
+        "device's own.",
+    )
     host_bandwidth: BytesPerSecond = Field(64e9, description="To the host, per direction.")
     devices_per_node: Count = Field(8, description="The usual size of the scale-up domain.")
     scale_up: str = Field("nvswitch-3", description="The usual scale-up fabric's name.")
@@ -103,10 +108,10 @@ class Device(Entry):
     kernel_overhead: _Overhead = Field(
         2.43e-6, description="Fitted on GEMMs: the time to start and drain one kernel in a graph."
     )
-    quantise_efficiency: _Fitted = Field(
-        0.771,
-        description="Fitted on fp8 GEMMs: the rate of the pass that quantises activations, as a "
-        "share of a plain stream's.",
+    sustained_efficiency: _Fitted = Field(
+        0.95,
+        description="Fitted on whole runs: the matrix rate held once the device is hot and at its "
+        "power limit, as a share of the rate in a short benchmark.",
     )
     attention_efficiency: _Fitted = Field(
         0.837,

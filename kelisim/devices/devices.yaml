@@ -100,11 +100,11 @@ h100-sxm:
   host_bandwidth: 64 GB/s
   scale_up: nvswitch-3
   nic: connectx-7
+  portable_attention: 0.5  # FlashAttention-2 against -3, Shah et al., arXiv 2407.08608
   matrix_efficiency: {bf16: 0.791, fp8: 0.653}
   memory_efficiency: 0.897
   sram_efficiency: 0.892
   kernel_overhead: 2.43 us
-  quantise_efficiency: 0.771
   attention_efficiency: 0.837
   cache_efficiency: {bf16: 0.950, fp8: 0.865}
   attention_overhead: 11.9 us
@@ -141,7 +141,6 @@ h200:
   memory_efficiency: 0.907
   sram_efficiency: 0.950
   kernel_overhead: 2.51 us
-  quantise_efficiency: 0.867
   attention_efficiency: 0.824
   cache_efficiency: {bf16: 0.937, fp8: 0.681}
   attention_overhead: 11.9 us
@@ -184,11 +183,11 @@ b200:
   host_bandwidth: 64 GB/s
   scale_up: nvswitch-4
   nic: connectx-7
+  portable_attention: 0.3  # an estimate: the A100's instructions reach less still
   matrix_efficiency: {bf16: 0.700, fp8: 0.559}
   memory_efficiency: 0.885
   sram_efficiency: 0.750
   kernel_overhead: 2.59 us
-  quantise_efficiency: 0.814
   attention_efficiency: 0.897
   cache_efficiency: {bf16: 0.950, fp8: 0.950}
   attention_overhead: 9.3 us
@@ -215,7 +214,6 @@ gb200:
   memory_efficiency: 0.865
   sram_efficiency: 0.760
   kernel_overhead: 2.55 us
-  quantise_efficiency: 0.767
   attention_efficiency: 0.796
   cache_efficiency: {bf16: 0.950, fp8: 0.950}
   attention_overhead: 10.5 us
@@ -319,5 +317,7 @@ sn40l:
   host_bandwidth: 32 GB/s
   scale_up: sn40l-links
   nic: connectx-7
+  kernel_overhead: 0.5 us  # a layer is one dataflow pipeline, with no launch for each kernel
   attention_efficiency: 0.62  # the H100's share of its matrix peak, softmax included
+  attention_overhead: 0.5 us
   inherits_from: h100-sxm

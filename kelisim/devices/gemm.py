@@ -120,7 +120,7 @@ class GemmModel:
         """Adds the fixed cost, and the kernel that quantises the activations."""
         rates = self._rates
         fixed_s = rates.kernel_overhead_s
-        if gemm.quantised and not rates.lossless:
+        if gemm.quantised and not (gemm.prequantised or rates.lossless):
             row_bytes = gemm.k * (_ACTIVATION_BYTES + SIZE_BYTES[gemm.dtype])
             pass_bytes = gemm.batch * gemm.m * row_bytes
             # One unit scans a row for its scale and then converts it, however few the rows.

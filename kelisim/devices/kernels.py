@@ -24,6 +24,8 @@ class Gemm:
     """Fractional where it is an expected number of experts."""
     accumulate: bool = False
     """C is read and added to, as a weight gradient is."""
+    prequantised: bool = False
+    """Narrow operands are there already, from the GEMMs before."""
 
     @property
     def flops(self) -> float:

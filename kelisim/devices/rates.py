@@ -18,6 +18,9 @@ _SMOOTHNESS = 3.0
 # Main memory takes a while to reach its rate and to drain. The loss grows as the geometric mean
 # of the transfer's time and the kernel's fixed cost; this is its share of that mean.
 _RAMP = 0.25
+# Quantising reads twice, for the scale and for the values. Fitted on fp8 GEMMs, it reaches this
+# share of a plain stream's rate on each of four devices, to within 0.03.
+_QUANTISE_EFFICIENCY = 0.77
 
 
 def smooth_max(first: Times, second: float) -> Times:
@@ -31,12 +34,13 @@ def largest(times: Mapping[str, float]) -> str:
 
 
 class Rates:
-    def __init__(self, device: Device, stack: Stack) -> None:
+    def __init__(self, device: Device, stack: Stack, sustained: bool = False) -> None:
         self.device = device
         self.lossless = stack.lossless
         self.tiled = device.compute_units > 0 and not stack.lossless
         """Whether tiles, waves and the on-chip levels count."""
         self._stack = stack
+        self._held = device.sustained_efficiency if sustained else 1.0
         self._matrix_efficiency = _for_every_type(device.matrix_efficiency)
         self._cache_efficiency = _for_every_type(device.cache_efficiency)
         self.kernel_overhead_s = 0.0 if stack.lossless else device.kernel_overhead
@@ -44,9 +48,7 @@ class Rates:
         self.shared_bytes_per_s = device.shared_bytes_per_s
         self.sram_bytes_per_s = self._share_of(device.sram_bytes_per_s, device.sram_efficiency)
         self.memory_bytes_per_s = self._memory_at(device.memory_efficiency)
-        self.quantise_bytes_per_s = self._memory_at(
-            device.memory_efficiency * device.quantise_efficiency
-        )
+        self.quantise_bytes_per_s = self._memory_at(device.memory_efficiency * _QUANTISE_EFFICIENCY)
 
     def stream_s(self, size_bytes: float) -> float:
         """The time for one kernel to move this much to or from main memory."""
@@ -61,13 +63,13 @@ class Rates:
         return self._share_of(self.device.peak(dtype), self._stack.compute_efficiency)
 
     def matrix_flops(self, dtype: DType) -> float:
-        return self._share_of(self.burst_flops(dtype), self._matrix_efficiency[dtype])
+        return self._share_of(self.burst_flops(dtype), self._matrix_efficiency[dtype] * self._held)
 
     @property
     def attention_efficiency(self) -> float:
-        return self._share_of(
-            1, self.device.attention_efficiency * self._stack.attention_efficiency
-        )
+        ported = 1.0 if self._stack.native_attention else self.device.portable_attention
+        efficiency = self.device.attention_efficiency * self._stack.attention_efficiency
+        return self._share_of(1, efficiency * ported * self._held)
 
     def _memory_at(self, efficiency: float) -> float:
         efficiency *= self._stack.memory_efficiency

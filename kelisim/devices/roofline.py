@@ -13,10 +13,11 @@ from kelisim.devices.stack import Stack
 class Roofline:
     """Costs kernels on one device under one stack. Identical kernels are costed once."""
 
-    def __init__(self, device: Device, stack: Stack) -> None:
+    def __init__(self, device: Device, stack: Stack, *, sustained: bool = False) -> None:
+        """`sustained` is for the kernels of a job; one that is timed alone runs cooler."""
         self.device = device
         self.stack = stack
-        self._rates = Rates(device, stack)
+        self._rates = Rates(device, stack, sustained)
         self._gemms = GemmModel(self._rates)
         self._costs: dict[Kernel, KernelCost] = {}
 

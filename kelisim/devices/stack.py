@@ -29,6 +29,9 @@ class Stack(Entry):
     attention_efficiency: Efficiency = Field(
         1.0, description="Fused attention's rate, as a share of the device's best kernels."
     )
+    native_attention: Flag = Field(
+        True, description="Fused attention uses the instructions of devices after the A100."
+    )
     memory_efficiency: Efficiency = Field(
         1.0, description="Memory-bound kernels' rate, as a share of the device's best kernels."
     )

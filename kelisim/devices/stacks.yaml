@@ -9,8 +9,8 @@ megatron-core:
   sources: ["NVIDIA/Megatron-LM d98e8a64dd"]
   <<: &training
     workload: training
-    compute_efficiency: 0.9
-    attention_efficiency: 0.8
+    compute_efficiency: 0.95
+    attention_efficiency: 0.85
     memory_efficiency: 0.85
     network_efficiency: 0.85
     step_overhead: 20 ms
@@ -22,42 +22,48 @@ megatron-2022:
   description: Megatron-LM from 2020 to 2022, before fused attention and overlapped communication.
   sources: ["Narayanan et al., arXiv 2104.04473", "Korthikanti et al., arXiv 2205.05198"]
   <<: *training
+  native_attention: false
   defaults: {flash_attention: false, pp_scatter_gather: true, pp_overlap: false}
 
 megatron-2023:
   description: Megatron-LM in 2023, with overlapped pipeline transfers.
   sources: ["NVIDIA/Megatron-LM, as forked for arXiv 2401.10241"]
   <<: *training
+  native_attention: false
 
 megatron-deepspeed:
   description: Megatron-DeepSpeed, whose pipeline engine and ZeRO-1 are DeepSpeed's.
   sources: ["bigscience-workshop/Megatron-DeepSpeed"]
   <<: *training
+  native_attention: false
   defaults: {flash_attention: false, pp_scatter_gather: true}
 
 nemo:
   description: NVIDIA NeMo and Megatron Bridge, in the tuned recipes of 2024 and 2025.
   sources: ["NVIDIA/NeMo 0b8a80e", "NVIDIA/dgxc-benchmarking v25.05"]
   <<: *training
-  defaults: {dp_overlap: true, gradient_precision: bf16, dropout: false}
+  defaults: {dp_overlap: true, gradient_precision: bf16, fused_loss: true}
 
 fsdp:
   description: PyTorch FSDP around a plain model, as in MosaicML's LLM Foundry of 2023.
   sources: ["mosaicml/llm-foundry 8c8dd48"]
   <<: *training
-  defaults: {dp_overlap: true, gradient_precision: bf16, dropout: false}
+  native_attention: false
+  defaults: {dp_overlap: true, gradient_precision: bf16, dropout: false, fused_loss: true}
 
 torchtitan:
   description: torchtitan, with FSDP2 and compiled layers.
   sources: ["pytorch/torchtitan b5bcd76"]
   <<: *training
-  defaults: {dp_overlap: true, dropout: false}
+  native_attention: false
+  defaults: {dp_overlap: true, dropout: false, fused_loss: true}
 
 nanotron:
   description: Hugging Face's Nanotron, in 2025.
   sources: ["Hugging Face, The Ultra-Scale Playbook"]
   <<: *training
-  defaults: {dp_overlap: true, dropout: false}
+  native_attention: false
+  defaults: {dropout: false}
 
 vllm-2023:
   description: vLLM 0.1 and 0.2, with eager kernels, NCCL and prompts ahead of decoding.

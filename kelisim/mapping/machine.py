@@ -17,7 +17,7 @@ class Machine:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
         self.stack = scenario.stack
-        self.roofline = Roofline(scenario.system.device, scenario.stack)
+        self.roofline = Roofline(scenario.system.device, scenario.stack, sustained=True)
         replicas = scenario.training.zero_replicas if scenario.training else 1
         self.grid = Grid(scenario.parallel, replicas)
         self._communicators: dict[tuple[Party, int], Communicator] = {}

@@ -72,7 +72,17 @@ class Lowering:
             ),
             Call(
                 f"{linear.name} wgrad",
-                Gemm(outputs, inputs, rows, dtype, dtype, gradient, batch, accumulate=True),
+                Gemm(
+                    outputs,
+                    inputs,
+                    rows,
+                    dtype,
+                    dtype,
+                    gradient,
+                    batch,
+                    accumulate=True,
+                    prequantised=True,
+                ),
             ),
         )
         input_bytes = batch * rows * inputs * SIZE_BYTES[dtype]

@@ -96,19 +96,24 @@ class Units:
         return [self._lowering.passes(operator) for operator in operators]
 
     def _loss(self) -> OperatorPasses:
-        """Cross-entropy on each rank's share of the logits, which it keeps in fp32."""
+        """Cross-entropy on each rank's share of the logits."""
         shard = self.shard
         narrow = shard.tokens * shard.vocab * shard.value_bytes
         wide = shard.tokens * shard.vocab * _FP32_BYTES
         # Widen, take the maximum, subtract and exponentiate, sum, divide; then scale and narrow.
-        forward = Call("loss", Elementwise(narrow + (7 if shard.fused else 9) * wide))
-        backward = Call("loss grad", Elementwise(narrow + 3 * wide))
+        forward_bytes, backward_bytes, kept_bytes = narrow + 7 * wide, narrow + 3 * wide, wide
+        if self._training.fused_loss:  # read for the sums, then overwrite with the gradient
+            forward_bytes, backward_bytes, kept_bytes = narrow, 2 * narrow, narrow
+        forward = Call("loss", Elementwise(forward_bytes))
+        backward = Call("loss grad", Elementwise(backward_bytes))
         sums = [
             Phase(collective=Collective(name, "tp", "all_reduce", _FP32_BYTES * shard.tokens))
             for name in ("logit maximum", "target logit", "sum of exponentials")
             if shard.tp > 1
         ]
-        return OperatorPasses([Phase((forward,)), *sums], [Phase((backward,))], [], wide, narrow)
+        return OperatorPasses(
+            [Phase((forward,)), *sums], [Phase((backward,))], [], kept_bytes, narrow
+        )
 
     def _unit(
         self, role: Role, passes: Sequence[OperatorPasses], recompute: Recompute = "none"

@@ -38,6 +38,7 @@ def _overlaps(job: TrainingJob) -> Iterator[Change]:
         "pp_scatter_gather",
         "flash_attention",
         "fused_layers",
+        "fused_loss",
     ):
         yield {f"training.{key}": True}
     scattered = {} if training.sequence_parallel else {"training.sequence_parallel": True}

@@ -70,6 +70,9 @@ class Training(Section):
     fused_layers: Flag = Field(
         True, description="Norms, biases, activations, softmax and residuals use fused kernels."
     )
+    fused_loss: Flag = Field(
+        False, description="Cross-entropy is one kernel that keeps no fp32 copy of the logits."
+    )
     dropout: Flag = Field(False, description="Default: on for a model with a plain MLP, as GPT.")
     sequence_parallel: Flag = Field(
         False,

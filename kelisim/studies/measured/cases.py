@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from kelisim.catalog import Catalog
+from kelisim.devices.device import Device
 from kelisim.devices.dtypes import SIZE_BYTES, DType
 from kelisim.devices.kernels import Attention, Gemm, Heads
 from kelisim.errors import ScenarioError, unknown
@@ -66,13 +67,20 @@ def _load(settings: Mapping[str, Value]) -> dict[str, Any]:
 
 
 def _system(settings: Mapping[str, Value], catalog: Catalog) -> dict[str, Any]:
-    """A NIC is the catalogue's nearest in rate, at the rate that the row gives."""
+    """A rate below that of the device's usual NIC is that NIC, shared, if whole ones make it up.
+
+    Any other is the catalogue's nearest NIC at the rate that the row gives.
+    """
     system = _some(settings, "device devices_per_node")
-    if rate := float(settings.get("nic_gbps_per_device", 0)) * 1e9 / 8:
-        rates = {name: Nic.named(name, catalog).bandwidth for name in catalog.names(Nic)}
-        nearest = min(reversed(rates), key=lambda name: max(rates[name] / rate, rate / rates[name]))
-        system["nic"] = {"base": nearest, "bandwidth": rate}
-    return system
+    if not (rate := float(settings.get("nic_gbps_per_device", 0)) * 1e9 / 8):
+        return system
+    device = Device.named(str(settings.get("device")), catalog)
+    rates = {name: Nic.named(name, catalog).bandwidth for name in catalog.names(Nic)}
+    nics = rate / rates[device.nic] * int(settings.get("devices_per_node", device.devices_per_node))
+    if rate < rates[device.nic] and nics.is_integer():
+        return system | {"nic": {"per_node": nics}}
+    nearest = min(reversed(rates), key=lambda name: max(rates[name] / rate, rate / rates[name]))
+    return system | {"nic": {"base": nearest, "bandwidth": rate}}
 
 
 class GemmCase(Section):

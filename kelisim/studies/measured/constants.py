@@ -31,7 +31,7 @@ LIMITS: dict[str, dict[str, Limits]] = {
         "memory_efficiency": _HARDWARE_EFFICIENCY,
         "sram_efficiency": _HARDWARE_EFFICIENCY,
         "kernel_overhead": _LATENCY,
-        "quantise_efficiency": _HARDWARE_EFFICIENCY,
+        "sustained_efficiency": Limits(0.5, 1.0, 0.08),
         "attention_efficiency": _HARDWARE_EFFICIENCY,
         "cache_efficiency": _HARDWARE_EFFICIENCY,
         "attention_overhead": _LATENCY,
@@ -106,9 +106,7 @@ def bearing_on(case: Case, catalog: Catalog) -> Iterator[Constant]:
     device = str(settings.get("device"))
     if case.form == "gemm":
         yield from _of_device(catalog, device, str(settings["dtype"]), _SEEN_IN_WHOLE_RUNS)
-        yield from _of_device(
-            catalog, device, "", ("sram_efficiency", "kernel_overhead", "quantise_efficiency")
-        )
+        yield from _of_device(catalog, device, "", ("sram_efficiency", "kernel_overhead"))
     elif case.form == "attention":
         dtype = str(settings.get("kv_dtype", settings["dtype"]))
         fields = ("attention_efficiency", "cache_efficiency", "attention_overhead")
@@ -126,6 +124,8 @@ def bearing_on(case: Case, catalog: Catalog) -> Iterator[Constant]:
         yield from (Constant("stacks", scenario.stack.name, field) for field in fields)
         if not scenario.system.device.fitted_on:  # whole runs are all that is known of it
             yield from _of_device(catalog, device, "bf16", _SEEN_IN_WHOLE_RUNS)
+        else:
+            yield Constant("devices", device, "sustained_efficiency")
 
 
 def _of_device(
