@@ -15,6 +15,7 @@ from kelisim.workloads.timeline import DeviceLine, Timeline, Wire
 Window = tuple[float, float]
 
 _SHORTEST_S = 1e-9
+_MOST_CHANGES_IN_A_STEP = 16
 
 
 def memory_counters(curve: MemoryCurve, window: Window) -> Iterator[Counter]:
@@ -59,22 +60,40 @@ class LinkRates:
                 self._flows[link].append(np.column_stack([edges_s, size_bytes / np.diff(edges_s)]))
 
     def counters(self, line: DeviceLine, window: Window, steps_s: Times | None) -> list[Counter]:
-        """Of each class, the busiest link that a device's traffic can fill.
+        """For each class, the use of the fullest of a device's links at each moment.
 
-        With `steps_s`, each value is the mean from one of those times to the next.
+        With `steps_s`, a use that changes far more often is a mean from each to the next.
         """
-        own = {link for wire in line.wires.values() for link in wire.links} & self._flows.keys()
-        flows = {link: np.concatenate(self._flows[link]) for link in sorted(own)}
-        load = {link: (rows[:, 1] - rows[:, 0]) @ rows[:, 2] for link, rows in flows.items()}
-        by_use = sorted(flows, key=lambda link: load[link] / self._links.nominal[link])
         counters = []
-        for name, link in sorted({self._links.link_class[link]: link for link in by_use}.items()):
-            time_s, rate = _rates(flows[link])
-            if steps_s is not None:
-                time_s, rate = _means(time_s, rate, np.append(steps_s, window))
-            use = (100 * rate / self._links.nominal[link]).round(2) + 0.0
+        for name, links in sorted(self._links_of(line).items()):
+            curves = [_rates(np.concatenate(self._flows[link])) for link in links]
+            changes = max(len(at_s) for at_s, _ in curves)
+            if steps_s is not None and changes > _MOST_CHANGES_IN_A_STEP * len(steps_s):
+                curves = [_means(*curve, np.append(steps_s, window)) for curve in curves]
+            time_s = _distinct(np.concatenate([at_s for at_s, _ in curves]))
+            uses = [
+                np.append(0, rate)[at_s.searchsorted(time_s, "right")] / self._links.nominal[link]
+                for link, (at_s, rate) in zip(links, curves, strict=True)
+            ]
+            use = (100 * np.max(uses, axis=0)).round(2) + 0.0
             counters.append(Counter(f"{name} use", "percent", *_within(time_s, use, window)))
         return counters
+
+    def _links_of(self, line: DeviceLine) -> dict[str, list[int]]:
+        """Messages cross other stages' links too: theirs count only in a class with no others."""
+        own: dict[str, set[int]] = defaultdict(set)
+        piped: dict[str, set[int]] = defaultdict(set)
+        for wire in line.wires.values():
+            for link in wire.links & self._flows.keys():
+                (piped if wire.traffic.kind == "pp" else own)[self._links.link_class[link]].add(
+                    link
+                )
+        return {name: sorted(links) for name, links in (piped | own).items()}
+
+
+def _distinct(time_s: Times) -> Times:
+    time_s = np.sort(time_s)
+    return time_s[np.diff(time_s, append=np.inf) > _SHORTEST_S]
 
 
 def _rates(flows: Times) -> tuple[Times, Times]:
@@ -87,8 +106,7 @@ def _rates(flows: Times) -> tuple[Times, Times]:
 
 
 def _means(time_s: Times, rate: Times, steps_s: Times) -> tuple[Times, Times]:
-    steps_s = np.sort(steps_s)
-    steps_s = steps_s[np.diff(steps_s, append=np.inf) > _SHORTEST_S]
+    steps_s = _distinct(steps_s)
     sent = np.interp(steps_s, time_s, np.append(0, (np.diff(time_s) * rate[:-1]).cumsum()))
     return steps_s, np.append(np.diff(sent) / np.diff(steps_s), 0)
 

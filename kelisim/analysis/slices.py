@@ -68,7 +68,8 @@ def lanes(
             members.append([index])
         else:
             lane.append(index)
-    tracks, places = [], {}
+    tracks: list[Track] = []
+    places = {}
     for lane in members:
         numbers: dict[Label, int] = {}
         index_of = [numbers.setdefault(slices[i][0], len(numbers)) for i in lane]

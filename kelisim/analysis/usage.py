@@ -83,10 +83,10 @@ def collective_table(breakdown: Breakdown) -> list[CollectiveUse]:
             played_s = reused[traffic] * traffic.alone_s + sum(times_s)
             key = (name, traffic.kind, op, size_bytes, traffic.ranks, traffic.algorithm)
             totals[key] += device.weight * np.array([count, count * traffic.alone_s, played_s])
-    rows = ((key, *sums.tolist()) for key, sums in totals.items())
+    rows = ((key, sums.tolist()) for key, sums in totals.items())
     table = [
         CollectiveUse(*key, round(count, 9), alone_s / count, played_s / count)
-        for key, count, alone_s, played_s in rows
+        for key, (count, alone_s, played_s) in rows
         if count
     ]
     return sorted(table, key=lambda use: -use.count * use.played_s)
@@ -123,7 +123,7 @@ class LinkLoad:
 
     @property
     def mean_use(self) -> Times:
-        return self.bytes / np.array(self._timeline.links.nominal) / self._timeline.total_s
+        return np.divide(self.bytes / self._timeline.total_s, self._timeline.links.nominal)
 
     def table(self) -> list[LinkUse]:
         """A row for each class of link, the busiest first."""

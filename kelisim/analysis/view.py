@@ -135,7 +135,8 @@ class _Painter:
         if self._detail == "stage":
             own = _outside_layers(own, device)
         numbers: dict[tuple[str, int], int] = {}
-        labels, rows = [], []
+        labels: list[Label] = []
+        rows = []
         for start_s, end_s, cause, transfer in own:
             if end_s - start_s > _SHORTEST_GAP_S:
                 awaited = transfer.label if transfer else None

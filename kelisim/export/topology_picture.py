@@ -129,7 +129,7 @@ def _bars(level: Level) -> list[go.Bar]:
     uses = list(merged.values())
     idle = level.links - sum(count for _, count in uses)
     name = f"<b>{level.name}</b>, {level.links:,} links<br>busiest {highest:.1%}"
-    parts = [
+    parts: list[tuple[list[tuple[float, int]], dict[str, object]]] = [
         (uses, {"color": [100 * use for use, _ in uses], "coloraxis": "coloraxis"}),
         ([(0.0, idle)], {"color": _IDLE}),
     ]

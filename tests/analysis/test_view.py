@@ -214,14 +214,18 @@ def test_the_memory_counter_reaches_the_peak(case):
 
 @every_case
 @pytest.mark.parametrize("detail", ["stage", "layer"])
-def test_a_link_counter_averages_to_the_mean_use_of_a_link_of_its_class(case, detail):
+def test_a_link_counter_averages_between_its_busiest_link_and_all_together(case, detail):
     breakdown = played(case)
     mean_use, timeline = LinkLoad(breakdown).mean_use, breakdown.timeline
-    for group in view_of(breakdown, detail).groups:
+    for device, group in zip(breakdown.devices, view_of(breakdown, detail).groups, strict=False):
+        wires = device.line.wires.values()
         for counter in (each for each in group.counters if each.unit == "percent"):
             mean = np.diff(counter.time_s) @ counter.value[:-1] / timeline.total_s / 100
             alike = np.array(timeline.links.link_class) == counter.name.removesuffix(" use")
-            assert np.abs(mean_use[alike] - mean).min() < 1e-4
+            crossed = {link for wire in wires for link in wire.links if alike[link]}
+            own = {link for w in wires if w.traffic.kind != "pp" for link in w.links} & crossed
+            uses = mean_use[list(own or crossed)]
+            assert uses.max() - 1e-4 < mean < uses.sum() + 1e-4
             assert counter.value.max() <= 100
 
 
