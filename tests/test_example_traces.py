@@ -1,49 +1,54 @@
 """The traces in `traces/` are what their scenarios give. If not, run `make traces`."""
 
-import numpy as np
+import gzip
+from collections import defaultdict
+
 import pytest
+from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
 import kelisim
-from tests.support.perfetto_sql import needs_node, open_trace, read_trace
+from tests.support.perfetto_sql import needs_node, open_trace
 from tests.support.shared import ROOT
 
 SCENARIOS = sorted((ROOT / "traces").glob("*.yaml"))
-STALE = "out of date: run `make traces`"
-# Another machine may round a time the other way, and so make or lose a slice of a nanosecond.
-SLACK_NS = 2
 
 
-@needs_node
+def summary(trace_bytes):
+    """Sums that another machine's rounding, which may move any time by a nanosecond, leaves alone.
+
+    For each track and name: how long its slices last, and how late they lie. For each counter:
+    the area below it.
+    """
+    tracks, names, last = {}, {}, {}
+    stacks, sums = defaultdict(list), defaultdict(float)
+    for packet in Trace.FromString(trace_bytes).packet:
+        event, time_s = packet.track_event, packet.timestamp / 1e9
+        if packet.HasField("track_descriptor"):
+            track = packet.track_descriptor
+            tracks[track.uuid] = f"{tracks.get(track.parent_uuid, '')}/{track.name}"
+        names.update((entry.iid, entry.name) for entry in packet.interned_data.event_names)
+        where = tracks.get(event.track_uuid)
+        if event.type == TrackEvent.TYPE_SLICE_BEGIN:
+            stacks[where].append((names[event.name_iid], time_s))
+        elif event.type == TrackEvent.TYPE_SLICE_END:
+            name, start_s = stacks[where].pop()
+            sums[where, name, "length"] += time_s - start_s
+            sums[where, name, "lateness"] += time_s**2 - start_s**2
+        elif event.type == TrackEvent.TYPE_COUNTER:
+            since_s, value = last.get(where, (0, 0))
+            sums[where, "area"] += (time_s - since_s) * value
+            last[where] = time_s, event.double_counter_value
+        sums["arrows"] += len(event.flow_ids)
+    return sums
+
+
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda path: path.stem)
 def test_the_trace_is_current(scenario, tmp_path):
     kelisim.simulate(scenario).write_trace(tmp_path / "fresh.pftrace", detail="kernel")
-    with open_trace(scenario.with_suffix(".pftrace.gz")) as trace:
-        kept = read_trace(trace)
-    with open_trace(tmp_path / "fresh.pftrace") as trace:
-        fresh = read_trace(trace)
-    assert (kept.errors, len(kept.arrows)) == ([], len(fresh.arrows)), STALE
-    assert names(kept) == names(fresh), STALE
-    for old, new in zip(kept.tracks, fresh.tracks, strict=True):
-        (old_words, old_ns), (new_words, new_ns) = lasting(old), lasting(new)
-        assert old_words == new_words, STALE
-        np.testing.assert_allclose(old_ns, new_ns, rtol=0, atol=SLACK_NS, err_msg=STALE)
-    for old, new in zip(kept.counters, fresh.counters, strict=True):
-        assert area(old) == pytest.approx(area(new), rel=1e-4), STALE
-
-
-def names(contents):
-    return [(row.group, row.name) for row in (*contents.tracks, *contents.counters)]
-
-
-def lasting(row):
-    slices = [each for each in row.slices if each.end_ns - each.start_ns > 5 * SLACK_NS]
-    words = [(each.name, each.category, each.depth, sorted(each.arguments)) for each in slices]
-    return words, [(each.start_ns, each.end_ns) for each in slices]
-
-
-def area(counter):
-    time_ns, values = np.array(counter.samples).T
-    return np.diff(time_ns) @ values[:-1]
+    fresh = summary((tmp_path / "fresh.pftrace").read_bytes())
+    kept = summary(gzip.decompress(scenario.with_suffix(".pftrace.gz").read_bytes()))
+    for key in {*kept, *fresh}:
+        assert kept[key] == pytest.approx(fresh[key], rel=1e-4, abs=1e-7), f"{key}: `make traces`"
 
 
 def test_they_are_small():

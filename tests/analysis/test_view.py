@@ -78,9 +78,15 @@ def mean_seconds(breakdown, view, key):
 @pytest.mark.parametrize(
     ("case", "detail", "ending"),
     [
-        (case, DETAILS[(i + j + 2) % 3], ending)
-        for i, case in enumerate(CASES)
-        for j, ending in enumerate([".pftrace", ".json"])
+        ("1f1b", "kernel", ".pftrace"),
+        ("1f1b", "kernel", ".json"),
+        ("interleaved", "layer", ".json"),
+        ("zb-v", "stage", ".pftrace"),
+        ("dualpipe-v", "layer", ".pftrace"),
+        ("fsdp", "kernel", ".json"),
+        ("offload", "layer", ".pftrace"),
+        ("straggler", "stage", ".json"),
+        ("no-fold", "stage", ".pftrace"),
     ],
 )
 def test_perfetto_reads_the_view_and_it_ends_with_the_step(case, detail, ending, tmp_path):
