@@ -53,7 +53,7 @@ class Catalog:
 
     def lineage(self, kind: type["Entry"], name: object) -> list[str]:
         """An entry's name, then its base's, and so on."""
-        names, line = self.names(kind), []
+        names, line = self.names(kind), list[str]()
         while name is not None:
             key = str(name).strip().lower()
             if key not in names:

@@ -94,6 +94,8 @@ class State(NamedTuple):
     closing_s: Array
     """The tied embedding's all-reduce, and the gradients' norm."""
     host_s: Array
+    replica_pace: Array
+    """The slowest replica's kernel times over the mean one's."""
 
 
 _Numbers = TypeVar("_Numbers", bound=tuple[Array, ...])

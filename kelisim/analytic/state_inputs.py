@@ -156,4 +156,5 @@ def state_of(grids: Sequence[Weights], placement: Placement, training: Training)
         optimizer_traffic_s=by_rank[..., 1],
         closing_s=np.array([each.closing_s(training, placement) for each in grids]),
         host_s=np.array([each.prices.machine.stack.step_overhead for each in grids]),
+        replica_pace=np.array([each.prices.machine.replica_pace for each in grids]),
     )

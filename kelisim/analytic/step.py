@@ -58,6 +58,7 @@ def middle_of(plan: Plan, work: Work, state: State) -> Middle:
 
 def step_time(plan: Plan, work: Work, state: State, middle: Middle | None = None) -> Estimate:
     pipe, passes_s, slowdown, seconds = middle or middle_of(plan, work, state)
+    passes_s, seconds = _at_pace(state.replica_pace, passes_s, seconds)
     gather = _gathering(plan, state, pipe, slowdown)
     reduce = _reducing(plan, state, pipe, slowdown)
     backlog_s = _backlog_s(plan, work, state, passes_s)
@@ -73,6 +74,15 @@ def step_time(plan: Plan, work: Work, state: State, middle: Middle | None = None
         "host": state.host_s,
     }
     return Estimate(total_s, seconds | {k: seconds.get(k, 0) + s for k, s in at_edges.items()})
+
+
+def _at_pace(
+    pace: Array, passes_s: Array, seconds: dict[str, Array]
+) -> tuple[Array, dict[str, Array]]:
+    """Slower kernels stretch the passes, and with them the bubble, by their share of the work."""
+    slowed = {key: pace * seconds[key] for key in ("compute", "recompute")}
+    stretch = sum((seconds | slowed).values()) / sum(seconds.values())
+    return passes_s * stretch, seconds | slowed
 
 
 def _backlog_s(plan: Plan, work: Work, state: State, passes_s: Array) -> Array:

@@ -81,9 +81,8 @@ def calibrate(
     if chart:
         accuracy_chart.write_chart(fit.rows, chart)
     report(fit, as_json, lambda: accuracy_tables.calibration(fit), fit.warnings)
-    note(
-        f"Wrote {output}. Use it with --catalog{', after your other catalogue files' * bool(catalog)}."
-    )
+    order = ", after your other catalogue files" if catalog else ""
+    note(f"Wrote {output}. Use it with --catalog{order}.")
 
 
 def _check_outputs(outputs: list[Path | None], inputs: list[Path]) -> None:

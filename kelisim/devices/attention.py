@@ -102,6 +102,8 @@ def _prices(rates: Rates, heads: Heads, backward: bool) -> _Prices:
     )
     if not rates.tiled:
         return plain
+    if heads.apart:
+        plain = _read_apart(rates, heads, plain)
     ends_s = traffic * _head_bytes(heads) / (rates.sram_bytes_per_s * _EXPOSED_SRAM_SHARE)
     write_s = _WRITE_BLOCK_S / device.compute_units + _write_bytes(heads) / rates.memory_bytes_per_s
     return replace(
@@ -111,6 +113,16 @@ def _prices(rates: Rates, heads: Heads, backward: bool) -> _Prices:
         query_exposed_s=ends_s + traffic * write_s,
         sequence_exposed_s=heads.kv_heads * _RAGGED_TILES * _TILE**2 * score_s,
         root_length_exposed_s=_SERIAL_KEYS * _TILE * device.compute_units * score_s,
+    )
+
+
+def _read_apart(rates: Rates, heads: Heads, prices: _Prices) -> _Prices:
+    """A group's later reads hit in L2, but its blocks are dealt out over dies that share none."""
+    fetches = min(heads.heads // heads.kv_heads, rates.device.cache_dies)
+    return replace(
+        prices,
+        pair_compute_s=prices.pair_compute_s + _head_bytes(heads) / rates.head_read_bytes_per_s,
+        key_memory_s=prices.key_memory_s * fetches,
     )
 
 

@@ -26,6 +26,7 @@ _LEAST_SRAM_TO_MEMORY_BANDWIDTH = 2.0
 
 _H100_RATES: dict[DType, float] = {"fp32": 0.5, "fp16": 1, "bf16": 1, "fp8": 2, "int8": 2}
 _H100_MATRIX_EFFICIENCY: dict[DType, float] = {"bf16": 0.791, "fp8": 0.653}
+_SUSTAINED_EFFICIENCY: dict[DType, float] = {"bf16": 0.95, "fp8": 0.95}
 _H100_CACHE_EFFICIENCY: dict[DType, float] = {"bf16": 0.950, "fp8": 0.865}
 
 _NumberType = Annotated[DType, one_of(DType, "number type")]
@@ -75,6 +76,9 @@ class Device(Entry):
         2, description="Compute units that can share one load of an operand from L2."
     )
     sram_capacity: Bytes = Field(50 * 2**20, description="The last cache before main memory: L2.")
+    cache_dies: Count = Field(
+        1, description="Dies that each have an L2 of their own, and take a kernel's blocks in turn."
+    )
     sram_bytes_per_flop: Positive = Field(
         0.01, description="L2's bandwidth divided by `peak_flops`."
     )
@@ -90,6 +94,11 @@ class Device(Entry):
         "device's own.",
     )
     host_bandwidth: BytesPerSecond = Field(64e9, description="To the host, per direction.")
+    host_slowdown: Annotated[float, between(0.01, 100)] = Field(
+        1.0,
+        description="Inference only: how much longer one thread of its usual host takes than one "
+        "of an H100's.",
+    )
     devices_per_node: Count = Field(8, description="The usual size of the scale-up domain.")
     scale_up: str = Field("nvswitch-3", description="The usual scale-up fabric's name.")
     nic: str = Field("connectx-7", description="The usual network adapter's name.")
@@ -108,8 +117,8 @@ class Device(Entry):
     kernel_overhead: _Overhead = Field(
         2.43e-6, description="Fitted on GEMMs: the time to start and drain one kernel in a graph."
     )
-    sustained_efficiency: _Fitted = Field(
-        0.95,
+    sustained_efficiency: _FittedByType = Field(
+        default_factory=_SUSTAINED_EFFICIENCY.copy,
         description="Fitted on whole runs: the matrix rate held once the device is hot and at its "
         "power limit, as a share of the rate in a short benchmark.",
     )

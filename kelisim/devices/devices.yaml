@@ -22,6 +22,7 @@ v100-32gb:
   sram_capacity: 6 MiB
   sram_bytes_per_flop: 0.0248  # 2,048 bytes a cycle
   host_bandwidth: 16 GB/s
+  host_slowdown: 1.4  # an estimate, for CPUs from before 2022
   scale_up: nvswitch-1
   nic: connectx-5
   matrix_efficiency: {fp16: 0.950}
@@ -55,6 +56,7 @@ a100-80gb:
   sram_capacity: 40 MiB
   sram_bytes_per_flop: 0.0231  # 5,120 bytes a cycle
   host_bandwidth: 32 GB/s
+  host_slowdown: 1.4  # an estimate, for CPUs from before 2022
   scale_up: nvswitch-2
   nic: connectx-6
   matrix_efficiency: {bf16: 0.818}
@@ -239,6 +241,7 @@ mi250:
   sram_capacity: 8 MiB
   sram_bytes_per_flop: 0.0249  # 4.5 TB/s
   host_bandwidth: 32 GB/s
+  host_slowdown: 1.4  # an estimate, for CPUs from before 2022
   scale_up: infinity-fabric-mi250
   nic: connectx-6
   matrix_efficiency: {bf16: 0.818}
@@ -270,6 +273,7 @@ mi300x:
   cluster_size: 1
   tile_step: 64
   sram_capacity: 256 MiB  # the Infinity Cache, behind each die's 4 MiB of L2
+  cache_dies: 8
   sram_bytes_per_flop: 0.013  # 17 TB/s
   host_bandwidth: 64 GB/s
   scale_up: infinity-fabric-mi300x

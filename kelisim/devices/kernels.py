@@ -26,6 +26,8 @@ class Gemm:
     """C is read and added to, as a weight gradient is."""
     prequantised: bool = False
     """Narrow operands are there already, from the GEMMs before."""
+    scale_bytes: float = 0
+    """For each value of B, its share of the scales that are stored with it."""
 
     @property
     def flops(self) -> float:
@@ -34,7 +36,8 @@ class Gemm:
     @property
     def bytes(self) -> float:
         """The compulsory traffic: each operand and the output, once."""
-        operands = self.m * SIZE_BYTES[self.dtype] + self.n * SIZE_BYTES[self.weight_dtype]
+        weight_bytes = SIZE_BYTES[self.weight_dtype] + self.scale_bytes
+        operands = self.m * SIZE_BYTES[self.dtype] + self.n * weight_bytes
         return self.batch * (operands * self.k + self.m * self.n * self.output_value_bytes)
 
     @property
@@ -60,6 +63,8 @@ class Heads:
     """Values read for each cached token: K and V of every KV head, or one shared latent."""
     dtype: DType
     kv_dtype: DType
+    apart: bool = False
+    """Each query head reads the cache for itself, and not together with those of its KV head."""
 
 
 @dataclass(frozen=True, slots=True)

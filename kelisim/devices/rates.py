@@ -40,7 +40,7 @@ class Rates:
         self.tiled = device.compute_units > 0 and not stack.lossless
         """Whether tiles, waves and the on-chip levels count."""
         self._stack = stack
-        self._held = device.sustained_efficiency if sustained else 1.0
+        self._held = _for_every_type(device.sustained_efficiency if sustained else {"bf16": 1.0})
         self._matrix_efficiency = _for_every_type(device.matrix_efficiency)
         self._cache_efficiency = _for_every_type(device.cache_efficiency)
         self.kernel_overhead_s = 0.0 if stack.lossless else device.kernel_overhead
@@ -56,20 +56,27 @@ class Rates:
         return steady_s + _RAMP * math.sqrt(steady_s * self.kernel_overhead_s)
 
     def cache_bytes_per_s(self, dtype: DType) -> float:
-        return self._memory_at(self._cache_efficiency[dtype])
+        efficiency = self._cache_efficiency[dtype] * self._stack.attention_efficiency
+        return self._share_of(self.device.memory_bandwidth, efficiency)
+
+    @property
+    def head_read_bytes_per_s(self) -> float:
+        return self._share_of(self.sram_bytes_per_s, self._stack.head_read_efficiency)
 
     def burst_flops(self, dtype: DType) -> float:
         """The matrix rate, in FLOP/s, when too few units are busy to meet the power limit."""
         return self._share_of(self.device.peak(dtype), self._stack.compute_efficiency)
 
     def matrix_flops(self, dtype: DType) -> float:
-        return self._share_of(self.burst_flops(dtype), self._matrix_efficiency[dtype] * self._held)
+        return self._share_of(
+            self.burst_flops(dtype), self._matrix_efficiency[dtype] * self._held[dtype]
+        )
 
     @property
     def attention_efficiency(self) -> float:
         ported = 1.0 if self._stack.native_attention else self.device.portable_attention
         efficiency = self.device.attention_efficiency * self._stack.attention_efficiency
-        return self._share_of(1, efficiency * ported * self._held)
+        return self._share_of(1, efficiency * ported * self._held["bf16"])
 
     def _memory_at(self, efficiency: float) -> float:
         efficiency *= self._stack.memory_efficiency

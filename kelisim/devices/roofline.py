@@ -9,6 +9,9 @@ from kelisim.devices.kernels import Attention, Elementwise, Gemm, Heads, Kernel,
 from kelisim.devices.rates import Rates, largest
 from kelisim.devices.stack import Stack
 
+# A kernel that only streams has no pipeline of tiles to fill and drain, as a GEMM has.
+_STREAMING_LAUNCH_S = 1.5e-6
+
 
 class Roofline:
     """Costs kernels on one device under one stack. Identical kernels are costed once."""
@@ -49,7 +52,7 @@ class Roofline:
         parts = {
             "memory": self._rates.stream_s(kernel.bytes),
             "compute": kernel.flops / self.device.vector_flops,
-            "launch": self._rates.kernel_overhead_s,
+            "launch": min(self._rates.kernel_overhead_s, _STREAMING_LAUNCH_S),
         }
         time_s = parts["launch"] + max(parts["memory"], parts["compute"])
         return KernelCost(time_s, kernel.flops, kernel.bytes, largest(parts))

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from kelisim.catalog import Entry
 from kelisim.devices.validation import Validation
-from kelisim.schema import Efficiency, Flag, Seconds, between, one_of
+from kelisim.schema import Efficiency, Flag, Index, Seconds, between, one_of
 
 _Workload = Literal["training", "inference", "any"]
 _Library = Literal["nccl", "custom"]
@@ -32,11 +32,33 @@ class Stack(Entry):
     native_attention: Flag = Field(
         True, description="Fused attention uses the instructions of devices after the A100."
     )
+    grouped_decode_from: Index = Field(
+        1,
+        description="Inference only: the fewest query heads for each KV head with which decoding "
+        "reads the cache once for all of them; 0 if each always reads it for itself.",
+    )
+    head_read_efficiency: Efficiency = Field(
+        1.0, description="Inference only: the share of L2's rate that those separate reads reach."
+    )
+    fused_epilogues: Flag = Field(
+        False,
+        description="Inference only: positions are rotated and activations quantised inside "
+        "other kernels.",
+    )
     memory_efficiency: Efficiency = Field(
         1.0, description="Memory-bound kernels' rate, as a share of the device's best kernels."
     )
     network_efficiency: Efficiency = Field(
         1.0, description="Collectives' bandwidth in a real job, as a share of a benchmark's."
+    )
+    fabric_efficiency: Efficiency = Field(
+        1.0,
+        description="The same between nodes alone, where routes collide and others' traffic passes.",
+    )
+    replica_spread: Annotated[float, between(0, 0.5)] = Field(
+        0.0,
+        description="Training only: the standard deviation of a data-parallel replica's kernel "
+        "times in a step, as a share of their mean. The slowest replica sets the pace.",
     )
     step_overhead: Seconds = Field(0.0, description="Host time in each step that nothing hides.")
     layer_overhead: Seconds = Field(
@@ -49,6 +71,9 @@ class Stack(Entry):
     )
     sequence_overhead: Seconds = Field(
         0.0, description="Inference only: host time in a step for each token that it samples."
+    )
+    prompt_overhead: Seconds = Field(
+        0.0, description="Inference only: host time to take prompts in, in each step that has any."
     )
     overlap_slowdown: Annotated[float, between(1, 10)] = Field(
         1.0, description="How much longer a kernel takes while a collective runs beside it."

@@ -12,11 +12,12 @@ megatron-core:
     compute_efficiency: 0.95
     attention_efficiency: 0.85
     memory_efficiency: 0.85
-    network_efficiency: 0.85
+    fabric_efficiency: 0.7
+    replica_spread: 0.015
     step_overhead: 20 ms
     layer_overhead: 1 ms
-    collective_overhead: 20 us
-    overlap_slowdown: 1.12
+    collective_overhead: 40 us
+    overlap_slowdown: 1.15  # an estimate, not fitted: NCCL takes some of the device's units
 
 megatron-2022:
   description: Megatron-LM from 2020 to 2022, before fused attention and overlapped communication.
@@ -70,10 +71,14 @@ vllm-2023:
   sources: ["Kwon et al., arXiv 2309.06180"]
   workload: inference
   compute_efficiency: 0.95
+  network_efficiency: 0.9
   step_overhead: 2 ms
   layer_overhead: 450 us
   collective_overhead: 15 us
   sequence_overhead: 40 us
+  prompt_overhead: 3 ms
+  grouped_decode_from: 0
+  head_read_efficiency: 0.7
   defaults:
     {policy: prefill-first, max_batch: 256, max_batched_tokens: 2560, prefix_cache: false,
      cuda_graphs: false, batches_in_flight: 1, activation_precision: fp16, batch_expansion: true}
@@ -83,10 +88,14 @@ vllm-2024:
   sources: ["vLLM's documentation of its scheduler's configuration"]
   workload: inference
   compute_efficiency: 0.95
+  network_efficiency: 0.9
   step_overhead: 1 ms
   layer_overhead: 400 us
   collective_overhead: 10 us
   sequence_overhead: 50 us
+  prompt_overhead: 3 ms
+  grouped_decode_from: 0
+  head_read_efficiency: 0.7
   collectives: custom
   defaults:
     {policy: prefill-first, max_batch: 256, max_batched_tokens: 2048, prefix_cache: false,
@@ -97,10 +106,12 @@ vllm-2025:
   sources: ["vLLM, v1/core/sched/scheduler.py and engine/arg_utils.py"]
   workload: inference
   compute_efficiency: 0.95
+  network_efficiency: 0.9
   step_overhead: 300 us
   layer_overhead: 300 us
   collective_overhead: 3 us
   sequence_overhead: 10 us
+  prompt_overhead: 3 ms
   collectives: custom
 
 vllm-rocm-2024:
@@ -120,6 +131,7 @@ vllm-rocm-2025:
   step_overhead: 300 us
   collective_overhead: 3 us
   sequence_overhead: 10 us
+  grouped_decode_from: 1
   defaults: {max_batch: 1024, max_batched_tokens: 16384}
 
 tensorrt-llm-2023:
@@ -127,10 +139,15 @@ tensorrt-llm-2023:
   sources: ["TensorRT-LLM's documentation of its runtime"]
   workload: inference
   compute_efficiency: 0.95
+  network_efficiency: 0.9
   step_overhead: 500 us
   layer_overhead: 100 us
   collective_overhead: 22 us
   sequence_overhead: 5 us
+  prompt_overhead: 3 ms
+  grouped_decode_from: 0
+  head_read_efficiency: 0.7
+  fused_epilogues: true
   defaults:
     {policy: static, max_batch: 256, max_batched_tokens: 8192, prefix_cache: false,
      cuda_graphs: false, block_size: 64, memory_utilization: 1, free_memory_fraction: 0.85}
@@ -140,10 +157,15 @@ tensorrt-llm-2024:
   sources: ["TensorRT-LLM's performance tuning guide"]
   workload: inference
   compute_efficiency: 0.95
+  network_efficiency: 0.9
   step_overhead: 300 us
   layer_overhead: 100 us
   collective_overhead: 8 us
   sequence_overhead: 5 us
+  prompt_overhead: 3 ms
+  grouped_decode_from: 8  # its XQA kernels were written for Llama 2 70B
+  head_read_efficiency: 0.7
+  fused_epilogues: true
   collectives: custom
   # The published runs of a pipeline kept one batch in flight.
   defaults:
@@ -156,10 +178,13 @@ tensorrt-llm-2025:
   sources: ["TensorRT-LLM's performance tuning guide"]
   workload: inference
   compute_efficiency: 0.95
+  network_efficiency: 0.9
   step_overhead: 200 us
   layer_overhead: 300 us
   collective_overhead: 3 us
   sequence_overhead: 5 us
+  prompt_overhead: 3 ms
+  fused_epilogues: true
   collectives: custom
   defaults:
     {chunked_prefill: false, preemption: false, max_batch: 2048, max_batched_tokens: 8192,
@@ -170,22 +195,29 @@ gpt-fast:
   sources: ["pytorch-labs/gpt-fast 32971d3"]
   workload: inference
   compute_efficiency: 0.95
+  network_efficiency: 0.9
   step_overhead: 100 us
   layer_overhead: 300 us
   collective_overhead: 3 us
+  prompt_overhead: 3 ms
+  fused_epilogues: true
   defaults:
     {policy: static, activation_precision: bf16, prefix_cache: false, batches_in_flight: 1,
-     max_batched_tokens: 8192, memory_utilization: 1}
+     max_batched_tokens: 8192, memory_utilization: 1, group_size: 32}
 
 deepspeed-mii:
   description: DeepSpeed-MII with FastGen, whose steps are short mixes of prompts and decodes.
   sources: ["Holmes et al., arXiv 2401.08671"]
   workload: inference
   compute_efficiency: 0.95
+  network_efficiency: 0.9
   step_overhead: 2 ms
   layer_overhead: 350 us
   collective_overhead: 15 us
   sequence_overhead: 100 us
+  prompt_overhead: 3 ms
+  grouped_decode_from: 0
+  head_read_efficiency: 0.7
   defaults:
     {max_batch: 512, max_batched_tokens: 768, prefix_cache: false, cuda_graphs: false,
      block_size: 64, batches_in_flight: 1, activation_precision: fp16, memory_utilization: 0.97}
@@ -197,10 +229,14 @@ llama.cpp:
   compute_efficiency: 0.7
   attention_efficiency: 0.3
   memory_efficiency: 0.75
+  network_efficiency: 0.9
   step_overhead: 1 ms
   layer_overhead: 200 us
   collective_overhead: 30 us
   sequence_overhead: 100 us
+  prompt_overhead: 3 ms
+  grouped_decode_from: 0
+  head_read_efficiency: 0.7
   defaults:
     {preemption: false, max_batched_tokens: 512, prefix_cache: false, batches_in_flight: 1,
      activation_precision: fp16, memory_utilization: 1}
@@ -210,16 +246,22 @@ optimum-habana:
   sources: ["Chitty-Venkata et al., arXiv 2411.00136"]
   workload: inference
   compute_efficiency: 0.95
+  network_efficiency: 0.9
   step_overhead: 500 us
   layer_overhead: 100 us
   collective_overhead: 10 us
   sequence_overhead: 5 us
+  prompt_overhead: 3 ms
+  fused_epilogues: true
   defaults: {policy: static, max_batched_tokens: 8192, prefix_cache: false, memory_utilization: 1}
 
 sambaflow:
   description: SambaNova's dataflow compiler behind its endpoint, with static batches.
   sources: ["Chitty-Venkata et al., arXiv 2411.00136"]
   workload: inference
+  network_efficiency: 0.9
   step_overhead: 100 us
   sequence_overhead: 5 us
+  prompt_overhead: 3 ms
+  fused_epilogues: true
   defaults: {policy: static, max_batched_tokens: 8192, prefix_cache: false, memory_utilization: 1}

@@ -1,6 +1,7 @@
 """What one kernel or one collective costs: all that the timeline and the closed forms share."""
 
 from functools import cached_property
+from statistics import NormalDist
 
 from kelisim.devices.roofline import Roofline
 from kelisim.errors import ScenarioError
@@ -11,6 +12,11 @@ from kelisim.network.fabric import Fabric
 from kelisim.scenario.scenario import Scenario
 
 _HAVE_ALGORITHMS = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all")
+
+
+def expected_maximum(count: int) -> float:
+    """Of standard normal values, by Blom's approximation."""
+    return NormalDist().inv_cdf((count - 0.375) / (count + 0.25))
 
 
 class Machine:
@@ -31,6 +37,11 @@ class Machine:
         other = Machine(scenario)
         other.roofline, other.fabric = self.roofline, self.fabric
         return other
+
+    @property
+    def replica_pace(self) -> float:
+        """How much longer than the mean the slowest replica's kernels take in a training step."""
+        return 1 + self.stack.replica_spread * expected_maximum(self.scenario.parallel.dp)
 
     def kernel_s(self, call: Call) -> float:
         return call.share * self.roofline.cost(call.kernel).time_s

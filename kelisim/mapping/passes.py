@@ -65,8 +65,12 @@ class Lowering:
         dtype = self.training.precision if linear.quantised else self.dtype
         rows, inputs, outputs, batch = linear.rows, linear.inputs, linear.outputs, linear.batch
         gradient = self.training.gradient_precision
+        cast = self.shard.fused and dtype == "fp8"  # by the norm or the activation before it
         gemms = (
-            Call(linear.name, Gemm(rows, outputs, inputs, dtype, dtype, self.dtype, batch)),
+            Call(
+                linear.name,
+                Gemm(rows, outputs, inputs, dtype, dtype, self.dtype, batch, prequantised=cast),
+            ),
             Call(
                 f"{linear.name} dgrad", Gemm(rows, inputs, outputs, dtype, dtype, self.dtype, batch)
             ),

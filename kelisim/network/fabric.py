@@ -98,7 +98,8 @@ class Fabric:
 
     def _wire_nodes(self) -> tuple[Tree, Wiring | None]:
         spec, nic, per_node = self.spec, self.spec.nic, self.spec.nics_per_node
-        grade = Grade("nic", nic.bandwidth, spec.achieved(nic.efficiency), spec.step_s(nic.latency))
+        efficiency = spec.achieved(nic.efficiency * spec.fabric_efficiency)
+        grade = Grade("nic", nic.bandwidth, efficiency, spec.step_s(nic.latency))
         site = Site(
             size=spec.nodes * per_node,
             copies=1,

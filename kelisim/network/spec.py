@@ -23,6 +23,8 @@ class FabricSpec:
     """Every efficiency is 1 and every latency 0, and there are no protocols or ceilings."""
     efficiency: float = 1.0
     """The software stack's factor on the bandwidth that collectives achieve."""
+    fabric_efficiency: float = 1.0
+    """Its further factor between nodes."""
     step_latency: float | None = None
     """With `lossless`, the textbook's model: every step of an algorithm takes this long."""
 

@@ -23,7 +23,11 @@ def sizes(scenario: Scenario) -> dict[str, float]:
 
 def features(scenario: Scenario) -> Iterator[str]:
     model, parallel = scenario.model, scenario.parallel
-    used = {"experts": model.experts, "latent attention": model.latent, "cp": parallel.cp > 1}
+    used: dict[str, object] = {
+        "experts": model.experts,
+        "latent attention": model.latent,
+        "cp": parallel.cp > 1,
+    }
     if training := scenario.training:
         schedule = training.schedule if isinstance(training.schedule, str) else "an own schedule"
         used |= {

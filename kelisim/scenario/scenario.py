@@ -85,7 +85,7 @@ class Scenario(Section):
         return self.model_dump(mode="json", exclude_none=True)
 
     def fabric_spec(self) -> FabricSpec:
-        return self.system.fabric_spec(self.stack.lossless, self.stack.network_efficiency)
+        return self.system.fabric_spec(self.stack)
 
     def training_job(self) -> training_rules.TrainingJob:
         if self.training is None:
@@ -145,3 +145,5 @@ class Scenario(Section):
             )
         if workload == "training" and self.stack.sequence_overhead:
             raise ScenarioError("is for inference only. Remove it.", "stack.sequence_overhead")
+        if workload == "inference" and self.stack.replica_spread:
+            raise ScenarioError("is for training only. Remove it.", "stack.replica_spread")

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationInfo, field_validator
 
 from kelisim.devices.device import Device
+from kelisim.devices.stack import Stack
 from kelisim.errors import ScenarioError
 from kelisim.network.fabric import FabricSpec
 from kelisim.network.parts import Nic, PcieSwitch, ScaleUp, SlowLink, Topology
@@ -96,7 +97,9 @@ class System(Section):
             return {"base": getattr(device, info.field_name)} | given
         return given
 
-    def fabric_spec(self, lossless: bool = False, efficiency: float = 1.0) -> FabricSpec:
+    def fabric_spec(self, stack: Stack | None = None) -> FabricSpec:
+        """Without a stack, the links as a benchmark finds them."""
+        stack = stack or Stack()
         return FabricSpec(
             devices=self.devices,
             devices_per_node=self.devices_per_node,
@@ -106,8 +109,9 @@ class System(Section):
             host_bandwidth=self.device.host_bandwidth,
             pcie_switch=self.pcie_switch,
             slow_links=self.slow_links,
-            lossless=lossless,
-            efficiency=efficiency,
+            lossless=stack.lossless,
+            efficiency=stack.network_efficiency,
+            fabric_efficiency=stack.fabric_efficiency,
         )
 
     def check_ranks(self) -> None:

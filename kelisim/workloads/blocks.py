@@ -1,6 +1,7 @@
 """Folding time: a block is played once, collectives included, and then reused."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,7 +88,9 @@ class Rehearsal:
         if not phase.calls:
             return None
         if (phase, slowdown) not in self._kernels:
-            calls = tuple((call, self._machine.roofline.cost(call.kernel)) for call in phase.calls)
+            pace = 1.0 if phase.activity == "optimizer" else self._machine.replica_pace
+            costs = ((call, self._machine.roofline.cost(call.kernel)) for call in phase.calls)
+            calls = tuple((call, replace(cost, time_s=pace * cost.time_s)) for call, cost in costs)
             seconds = slowdown * sum(call.share * cost.time_s for call, cost in calls)
             self._kernels[phase, slowdown] = Kernels(phase.activity, calls, slowdown, seconds)
         return self._kernels[phase, slowdown]

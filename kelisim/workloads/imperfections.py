@@ -1,7 +1,6 @@
 """Host pauses and jitter."""
 
 from collections.abc import Callable, Iterator
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 from kelisim.engine.pace import RIGID
 from kelisim.engine.playback import Stream, Wait
 from kelisim.engine.spans import Span
-from kelisim.mapping.machine import Machine
+from kelisim.mapping.machine import Machine, expected_maximum
 from kelisim.schedules.actions import Pass
 from kelisim.workloads.script import Script
 from kelisim.workloads.timeline import Kernels, Pause, RankClass, Replay
@@ -70,9 +69,7 @@ class Jitter:
         if self._replicas > 1:
             variance_of_slowest = sum(1 / k**2 for k in range(1, self._lockstep + 1))
             spread_s = self._mean * (variance_of_slowest * self._sum_of_squares) ** 0.5
-            # Blom's approximation to the expected maximum of n normal values.
-            lag = NormalDist().inv_cdf((self._replicas - 0.375) / (self._replicas + 0.25))
-            yield stream.run(spread_s * lag, _JITTER, None, RIGID)
+            yield stream.run(spread_s * expected_maximum(self._replicas), _JITTER, None, RIGID)
 
     def _delay(self, stream: Stream, runs_s: NDArray[np.float64], place: Any) -> Iterator[Wait]:
         slowest = -np.log1p(-(self._random.random(len(runs_s)) ** (1 / self._lockstep)))

@@ -8,11 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kelisim.catalog import Catalog, Figures, merged
 from kelisim.errors import ScenarioError
 from kelisim.run.outcome import Progress
-from kelisim.scenario.catalog_files import KINDS
 from kelisim.studies.measured import fitting
 from kelisim.studies.measured.constants import Constant, as_changes, bearing_on
 from kelisim.studies.measured.errors import Comparison, SetErrors, compared, set_of, summary
@@ -142,16 +142,9 @@ class _Stage:
         self._before = [constant.value_in(catalog) for constant in self._constants]
         least, most, spread = np.array([c.limits for c in self._constants]).reshape(-1, 3).T
         self.x = np.log(np.clip(self._before, least, most))
-        families = [self._family(constant) for constant in self._constants]
+        families = [constant.family for constant in self._constants]
         self._prior = Prior(self.x, spread, np.log(least), np.log(most), families)
         self._model: Linear | None = None
-
-    def _family(self, constant: Constant) -> Hashable:
-        if constant.table != "stacks":
-            return constant
-        return constant.field, getattr(
-            KINDS["stacks"].named(constant.entry, self._catalog), "workload"
-        )  # noqa: B009
 
     def changes(self, x: Array) -> dict[str, dict[str, Figures]]:
         values = (float(f"{value:.{_DIGITS}g}") for value in np.exp(x))
@@ -174,7 +167,7 @@ class _Stage:
             self._model = Linear(self.x, np.nan_to_num(errors), slopes, weights * known)
             self.x = fitting.solve(self._model.rows(known), self._prior, reach)
 
-    def _errors(self, x: Array, *, timeline: bool, among: Sequence[bool] | None = None) -> Array:
+    def _errors(self, x: Array, *, timeline: bool, among: NDArray[np.bool_] | None = None) -> Array:
         """Logarithms of predicted over measured; NaN where there is no prediction."""
         wanted = sorted({i for n, (i, _) in enumerate(self._values) if among is None or among[n]})
         predicted = dict(zip(wanted, self._predict(wanted, x, timeline=timeline), strict=True))
@@ -196,14 +189,14 @@ class _Stage:
         """A row has one entry of each table, so a field is nudged in all entries at once."""
         columns: dict[tuple[str, ...], list[int]] = defaultdict(list)
         for column, constant in enumerate(self._constants):
-            columns[constant.table, constant.field].append(column)
+            columns[constant.table, constant.field, constant.dtype].append(column)
         nudges = _NUDGE * self._prior.spread
         nudges = np.where(self.x + nudges > self._prior.most, -nudges, nudges)
         slopes = np.zeros(self._bears.shape)
         for own in columns.values():
             x, bears = self.x.copy(), self._bears[:, own]
             x[own] += nudges[own]
-            moved = self._errors(x, timeline=False, among=bears.any(axis=1).tolist()) - errors
+            moved = self._errors(x, timeline=False, among=np.asarray(bears.any(axis=1))) - errors
             slopes[:, own] = bears * moved[:, None] / nudges[own]
         return slopes
 

@@ -7,7 +7,7 @@ from kelisim.catalog import Catalog
 from kelisim.devices.device import Device
 from kelisim.devices.dtypes import SIZE_BYTES, DType
 from kelisim.devices.kernels import Attention, Gemm, Heads
-from kelisim.errors import ScenarioError, unknown
+from kelisim.errors import ScenarioError
 from kelisim.network.collectives import CollectiveOp
 from kelisim.network.parts import Nic
 from kelisim.scenario.loading import load, load_system
@@ -15,6 +15,7 @@ from kelisim.scenario.scenario import Scenario
 from kelisim.scenario.system import Devices, System
 from kelisim.schema import Count, Section, between, one_of, whole
 from kelisim.studies.measured.rows import Case, Value
+from kelisim.studies.measured.serving_case import load_of
 
 _MODEL = "layers hidden ffn heads kv_heads vocab mlp tied_embeddings experts top_k"
 _TRAINING = (
@@ -23,8 +24,6 @@ _TRAINING = (
     "cp_exchange"
 )
 _INFERENCE = "precision kv_precision input_len output_len"
-_ROUNDS_OF_CLIENTS = 5
-"""Requests that each client of a closed loop sends, as the usual benchmarks have it."""
 
 _DType = Annotated[DType, one_of(DType, "number type")]
 _Size = Annotated[int, whole(1, 2**32)]
@@ -50,20 +49,8 @@ def scenario_of(case: Case, catalog: Catalog) -> Scenario:
         model = _some(settings, _MODEL) | {"context": settings.get("seq_len")}
         return load(given | {"model": model, "training": training}, catalog=catalog)
     return load(
-        given | {"inference": _some(settings, _INFERENCE) | _load(settings)}, catalog=catalog
+        given | {"inference": _some(settings, _INFERENCE) | load_of(settings)}, catalog=catalog
     )
-
-
-def _load(settings: Mapping[str, Value]) -> dict[str, Any]:
-    mode, batch = settings.get("mode", "batch"), int(settings.get("batch", 1))
-    longest = {
-        "max_model_len": int(settings.get("input_len", 0)) + int(settings.get("output_len", 0))
-    }
-    if mode == "concurrency":
-        return {"concurrency": batch, "count": _ROUNDS_OF_CLIENTS * batch}
-    if mode != "batch":
-        raise ScenarioError(unknown("mode", mode, ["batch", "concurrency"]), "mode")
-    return {"batch": batch} | longest
 
 
 def _system(settings: Mapping[str, Value], catalog: Catalog) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 What each one means is the description of its field.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 from kelisim.catalog import Catalog, Figures
@@ -31,7 +31,7 @@ LIMITS: dict[str, dict[str, Limits]] = {
         "memory_efficiency": _HARDWARE_EFFICIENCY,
         "sram_efficiency": _HARDWARE_EFFICIENCY,
         "kernel_overhead": _LATENCY,
-        "sustained_efficiency": Limits(0.5, 1.0, 0.08),
+        "sustained_efficiency": Limits(0.5, 1.0, 0.1),
         "attention_efficiency": _HARDWARE_EFFICIENCY,
         "cache_efficiency": _HARDWARE_EFFICIENCY,
         "attention_overhead": _LATENCY,
@@ -58,14 +58,18 @@ LIMITS: dict[str, dict[str, Limits]] = {
         "attention_efficiency": Limits(0.05, 1.0, 0.3),
         "memory_efficiency": Limits(0.1, 1.0, 0.2),
         "network_efficiency": Limits(0.1, 1.0, 0.25),
+        "fabric_efficiency": Limits(0.1, 1.0, 0.35),
+        "replica_spread": Limits(1e-4, 0.1, 0.5),
         "step_overhead": Limits(1e-6, 1.0, 1.0),
         "layer_overhead": Limits(1e-6, 0.02, 0.7),
         "collective_overhead": Limits(1e-7, 2e-3, 1.0),
         "sequence_overhead": Limits(1e-8, 2e-3, 1.2),
-        "overlap_slowdown": Limits(1.0, 2.0, 0.08),
     },
 }
-_NOT_OF = {"training": "sequence_overhead", "inference": "overlap_slowdown"}
+_NOT_OF = {
+    "training": ("sequence_overhead", "network_efficiency"),
+    "inference": ("fabric_efficiency", "replica_spread"),
+}
 _SEEN_IN_WHOLE_RUNS = ("matrix_efficiency", "memory_efficiency")
 
 
@@ -75,13 +79,23 @@ class Constant(NamedTuple):
     field: str
     dtype: str = ""
     """For a field that has a value for each number type."""
+    job: str = ""
+    """Of a stack: training or inference."""
 
     def __str__(self) -> str:
-        return ".".join(filter(None, self))
+        return ".".join(filter(None, self[:4]))
 
     @property
     def limits(self) -> Limits:
-        return LIMITS[self.table][self.field]
+        limits = LIMITS[self.table][self.field]
+        # Training stacks all call the vendor's GEMMs; inference stacks bring their own.
+        alike = (self.job, self.field) == ("training", "compute_efficiency")
+        return limits._replace(spread=0.05) if alike else limits
+
+    @property
+    def family(self) -> Hashable:
+        """Like stacks' constants tend to lie off their starting values together."""
+        return (self.job, self.field) if self.job else self
 
     def value_in(self, catalog: Catalog) -> float:
         value = getattr(KINDS[self.table].named(self.entry, catalog), self.field)
@@ -94,7 +108,7 @@ class Constant(NamedTuple):
 
 def as_changes(values: dict[Constant, Any]) -> dict[str, dict[str, Figures]]:
     changes: dict[str, dict[str, Figures]] = {}
-    for (table, entry, field, dtype), value in values.items():
+    for (table, entry, field, dtype, _), value in values.items():
         figures = changes.setdefault(table, {}).setdefault(entry, {})
         figures[field] = figures.get(field, {}) | {dtype: value} if dtype else value
     return changes
@@ -120,12 +134,15 @@ def bearing_on(case: Case, catalog: Catalog) -> Iterator[Constant]:
         scenario = scenario_of(case, catalog)
         if scenario.stack.lossless:
             return
-        fields = tuple(field for field in LIMITS["stacks"] if field != _NOT_OF[case.form])
-        yield from (Constant("stacks", scenario.stack.name, field) for field in fields)
+        for field in LIMITS["stacks"]:
+            if field not in _NOT_OF[case.form]:
+                yield Constant("stacks", scenario.stack.name, field, job=case.form)
         if not scenario.system.device.fitted_on:  # whole runs are all that is known of it
             yield from _of_device(catalog, device, "bf16", _SEEN_IN_WHOLE_RUNS)
         else:
-            yield Constant("devices", device, "sustained_efficiency")
+            narrow = SIZE_BYTES.get(settings.get("precision"), 2) < 2  # type: ignore[arg-type]
+            for dtype in ("bf16", "fp8")[: 1 + (narrow and scenario.system.device.supports("fp8"))]:
+                yield Constant("devices", device, "sustained_efficiency", dtype)
 
 
 def _of_device(

@@ -72,8 +72,12 @@ def set_of(row: Row, metric: str) -> str:
             return "TTFT with several clients" if queued else "TTFT without a queue"
         return "inference power" if metric == "power_w" else "inference latency and TPOT"
     if form == "gemm":
-        bits = {name: 8 * size for name, size in SIZE_BYTES.items()}.get(settings.get("dtype"))  # type: ignore[arg-type]
-        return f"GEMM in {bits:g} bits" if bits else "GEMM"
+        bits = (
+            f" in {8 * size:g} bits"
+            for name, size in SIZE_BYTES.items()
+            if name == settings.get("dtype")
+        )
+        return "GEMM" + next(bits, "")
     if form == "collectives":
         across = float(settings.get("ranks", 0)) > float(settings.get("devices_per_node", 8))
         return "collectives across nodes" if across else "collectives in a node"

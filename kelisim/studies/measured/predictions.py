@@ -13,14 +13,17 @@ from kelisim.errors import ScenarioError
 from kelisim.network.fabric import Fabric
 from kelisim.run import job
 from kelisim.run.outcome import Options, Outcome, Progress
+from kelisim.scenario.loading import load
 from kelisim.studies.collective import time_collective
 from kelisim.studies.executors import as_finished
 from kelisim.studies.measured.cases import AttentionCase, CollectiveCase, GemmCase, scenario_of
 from kelisim.studies.measured.rows import Case
+from kelisim.studies.measured.serving_case import with_all_memory
 from kelisim.units import GIB
 
 WHOLE_RUNS = ("training", "inference")
 _RUNS_IN_A_TASK, _PARTS_IN_A_TASK = 4, 200
+_UNTRACED = Options(window=(0.0, 0.0))
 
 
 class Prediction(NamedTuple):
@@ -81,12 +84,22 @@ def _part_s(
 
 def _whole_run(case: Case, catalog: Catalog, timeline: bool) -> dict[str, float]:
     scenario = scenario_of(case, catalog)
-    result = job.simulate(scenario, Options()) if timeline else job.estimate(scenario)
     if scenario.training:
+        result = job.simulate(scenario, Options()) if timeline else job.estimate(scenario)
         return {"step_time_s": result.total_s, "peak_memory_gib": result.memory.peak_bytes / GIB}
+    run = partial(job.simulate, options=_UNTRACED) if timeline else job.estimate
+    try:
+        result = _served_in_full(run(scenario))
+    except ScenarioError:
+        roomier = load(scenario, with_all_memory(case.settings), catalog=catalog)
+        result = _served_in_full(run(roomier))
+    return {name: value for name, value in _serving_times(result).items() if value}
+
+
+def _served_in_full(result: Outcome) -> Outcome:
     if result.requests and result.requests.rejected:
         raise ScenarioError(next(each for each in result.warnings if "rejected" in each))
-    return {name: value for name, value in _serving_times(result).items() if value}
+    return result
 
 
 def _serving_times(result: Outcome) -> dict[str, float | None]:

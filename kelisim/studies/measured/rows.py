@@ -146,9 +146,7 @@ def _rows(table: Table, form: Form) -> Iterator[Row]:
             raise ScenarioError(
                 "has no measured value. Fill one in, or remove the row.", f"line {line}", table.file
             )
-        given = {
-            name: value for name, column in settings.items() if (value := column[i]) is not None
-        }
+        given = {name: cell for name, column in settings.items() if (cell := column[i]) is not None}
         yield Row(
             table.columns.get("id", blank)[i].strip() or f"{stem}:{line}",
             table.columns.get("source", blank)[i].strip() or stem,

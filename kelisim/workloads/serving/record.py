@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kelisim.devices.kernels import Heads
-from kelisim.mapping.inference import Mix, StageCosts, Step
+from kelisim.mapping.inference import Mix, Price, StageCosts, Step
 from kelisim.scenario.inference_load import Load
 from kelisim.scenario.requests import Floats, Ints
+from kelisim.workloads.serving.spell import summed
 from kelisim.workloads.serving.token_gaps import TokenGaps
 
 MOST_STEPS_KEPT = 30_000
@@ -60,17 +61,21 @@ class Tally:
         """Calls, and their queries, keys, pairs and seconds; by prompts, draft, window and form."""
         self.heads: dict[tuple[bool, bool, bool, bool], Heads] = {}
 
-    def add(self, step: Step, prompts: bool) -> None:
+    def add(self, step: Step, prompts: bool, steps: int = 1) -> None:
+        """More `steps` than one are a spell."""
         for draft, tokens, logits, _, launches, _ in step.passes:
-            self.tokens[prompts, draft, tokens] += 1
-            self.logits[prompts, draft, logits] += 1
+            self.tokens[prompts, draft, tokens] += steps
+            self.logits[prompts, draft, logits] += steps
             for local, heads, _, queries, keys, pairs, seconds in launches:
                 key = prompts, draft, local, heads.qk_dim == heads.kv_values_per_token
                 sums = self.attention.get(key)
                 if sums is None:
                     sums = self.attention[key] = [0.0] * 5
                     self.heads[key] = heads
-                sums[0] += 1
+                if steps > 1:
+                    figures = queries, keys, pairs, seconds
+                    queries, keys, pairs, seconds = (summed(each, steps) for each in figures)
+                sums[0] += steps
                 sums[1] += queries
                 sums[2] += keys
                 sums[3] += pairs
@@ -134,6 +139,12 @@ class StageLine:
     exposed_pp_s: float = 0.0
     """The part of that in which it had nothing to do."""
     kept: list[KeptStep] = field(default_factory=list)
+
+    def add(self, price: Price) -> None:
+        self.compute_s += price.compute_s
+        self.tp_s += price.tp_s
+        self.host_s += price.host_s
+        self.straggler_s += price.straggler_s
 
 
 @dataclass(eq=False, slots=True)

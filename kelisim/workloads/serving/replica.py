@@ -1,5 +1,6 @@
 """One copy of the model: its scheduler, and the pipeline that runs what the scheduler decides."""
 
+import math
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +12,7 @@ from kelisim.mapping.inference_deployment import Deployment
 from kelisim.schedules.batching import Batch, Scheduler
 from kelisim.schedules.kv_pool import Request
 from kelisim.workloads.serving.record import Books, KeptFetch, ReplicaLine
+from kelisim.workloads.serving.spell import FEWEST_STEPS, Spell, spell_of
 from kelisim.workloads.serving.stage import Flight, Stage
 from kelisim.workloads.serving.wires import Wires
 from kelisim.workloads.serving.witness import Witness
@@ -24,6 +26,8 @@ class Site(NamedTuple):
     books: Books
     without: Relief | None
     on_leaving: Callable[["Replica", Request], None]
+    next_arrival_s: Callable[[], float]
+    """The soonest that a replica may be handed a request while none of its own ends."""
 
 
 class Replica:
@@ -43,6 +47,10 @@ class Replica:
         self._open = True
         self._in_flight = 0
         self._use = self._use_since_s = 0.0
+        self._step_s = math.inf
+        """Of the latest step without prompts."""
+        plain = len(line.stages) == 1 and not (site.without or site.wires.groups)
+        self._plays_spells = plain and not (self._recomputes or scheduler.rules.drafted)
         last = len(line.stages) - 1
         self._stages = [
             Stage(
@@ -91,6 +99,9 @@ class Replica:
                 batch = scheduler.schedule(lanes[0])
                 if scheduler.news:
                     self._hear_news(lanes[0])
+                elif batch and (spell := self._spell(batch)):
+                    yield from self._play_spell(batch, spell)
+                    break
                 if batch:
                     lanes.popleft()
                     yield from first.play(self._launch(batch))
@@ -99,6 +110,34 @@ class Replica:
             else:
                 self._note_use()
                 yield first.stream.rest(signal=self._wake)
+
+    def _spell(self, batch: Batch) -> Spell | None:
+        """Steps that the trace keeps are played one by one."""
+        clip, now_s = self._site.books.clip, self._env.now
+        if batch.chunks or not self._plays_spells or clip.start_s <= now_s < clip.end_s:
+            return None
+        until_s = self._site.next_arrival_s()
+        within_s = (min(until_s, clip.start_s) if now_s < clip.end_s else until_s) - now_s
+        if within_s <= FEWEST_STEPS * self._step_s:
+            return None
+        costs = self.line.stages[0].costs
+        return spell_of(self.scheduler, self._steps, costs, within_s / self._step_s, within_s)
+
+    def _play_spell(self, batch: Batch, spell: Spell) -> Program:
+        line, stream, start_s = self.line, self._stages[0].stream, self._env.now
+        steps, measured = len(spell.seconds), self.scheduler.lanes[0].measured
+        self._note_use()
+        yield stream.run(spell.price.seconds, None)
+        stream.forget()
+        self.scheduler.complete_quiet(batch, steps)
+        self._witness.decoded_often(measured, start_s, spell.seconds, self._env.now)
+        line.stages[0].add(spell.price)
+        line.tally.add(spell.step, False, steps)
+        line.steps += steps
+        line.active_s += spell.price.seconds
+        line.use_s += float(spell.pool_use @ spell.seconds)
+        self._use_since_s, self._step_s = self._env.now, spell.seconds.item(-1)
+        self._note_use()
 
     def _hear_news(self, lane: int) -> None:
         witness, now_s = self._witness, self._env.now
@@ -160,6 +199,8 @@ class Replica:
     def _complete(self, flight: Flight) -> None:
         batch, witness, now_s = flight.batch, self._witness, self._env.now
         lane = self.scheduler.lanes[batch.lane]
+        if not batch.chunks:
+            self._step_s = flight.seconds or math.inf
         if batch.decodes:
             witness.decoded(batch.lane, lane.measured, now_s)
         left = self.scheduler.complete(batch)

@@ -89,13 +89,9 @@ class Stage:
             price = line.costs.price(flight.step)
             yield self.stream.run(price.seconds, None)
         self.stream.forget()
-        seconds, compute_s, tp_s, host_s, straggler_s = price
-        flight.seconds += seconds
-        line.compute_s += compute_s
-        line.recompute_s += compute_s * flight.redone
-        line.tp_s += tp_s
-        line.host_s += host_s
-        line.straggler_s += straggler_s
+        flight.seconds += price.seconds
+        line.add(price)
+        line.recompute_s += price.compute_s * flight.redone
         if flight.arrived_s:
             line.message_s += flight.arrived_s - flight.sent_s
             line.exposed_pp_s += max(0.0, flight.arrived_s - max(flight.sent_s, self._free_s))

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from kelisim.scenario.requests import Floats
+
 BIN_WIDTH = 1e-3
 """Each bin is this share wider than the last, which bounds a percentile's relative error."""
 _SHORTEST_S, _LONGEST_S = 1e-9, 1e9
@@ -18,6 +20,14 @@ class TokenGaps:
 
     def add(self, gap_s: float, count: int) -> None:
         self._pending += gap_s, count
+        if len(self._pending) >= _PENDING:
+            self._file()
+
+    def add_each(self, gaps_s: Floats, count: int) -> None:
+        """Each of these gaps, `count` times."""
+        pairs = [float(count)] * (2 * len(gaps_s))
+        pairs[::2] = gaps_s.tolist()
+        self._pending += pairs
         if len(self._pending) >= _PENDING:
             self._file()
 

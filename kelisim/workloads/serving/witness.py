@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from kelisim.scenario.requests import Floats
 from kelisim.schedules.batching import Chunk
 from kelisim.schedules.kv_pool import Request
 from kelisim.workloads.serving.record import Books
@@ -63,6 +64,12 @@ class Witness:
         if measured:
             self._gaps.add(now_s - self._decoded_s[lane], measured)
         self._decoded_s[lane] = now_s
+
+    def decoded_often(self, measured: int, start_s: float, steps_s: Floats, now_s: float) -> None:
+        """The only lane has run these steps, one straight after another."""
+        self.decoded(0, measured, start_s + steps_s.item(0))
+        self._gaps.add_each(steps_s[1:], measured)
+        self._decoded_s[0] = now_s
 
     def prefilled(self, chunks: Sequence[Chunk], added_s: float, now_s: float) -> None:
         """The chunks made their step `added_s` longer. Steps that overlap count once."""
