@@ -11,18 +11,33 @@ from typing import TYPE_CHECKING, Any
 from kelisim.errors import ScenarioError
 
 if TYPE_CHECKING:
-    from kelisim.api import Result, Scenario, capacity, estimate, gaps, load, reconcile, simulate
+    from kelisim.api import (
+        Result,
+        Scenario,
+        capacity,
+        compare,
+        estimate,
+        gaps,
+        load,
+        reconcile,
+        search,
+        simulate,
+        sweep,
+    )
 
 __all__ = [
     "Result",
     "Scenario",
     "ScenarioError",
     "capacity",
+    "compare",
     "estimate",
     "gaps",
     "load",
     "reconcile",
+    "search",
     "simulate",
+    "sweep",
 ]
 
 

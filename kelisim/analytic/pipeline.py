@@ -187,7 +187,7 @@ def _one_f_one_b_held(pipe_ranks: int, chunks: int, m: Array) -> Array:
 
 
 def _zb_h1_held(pipe_ranks: int, chunks: int, m: Array) -> Array:
-    return np.minimum(m, np.full(pipe_ranks, pipe_ranks))[..., None]
+    return np.asarray(np.minimum(m, np.full(pipe_ranks, pipe_ranks))[..., None])
 
 
 def _interleaved_held(pipe_ranks: int, chunks: int, m: Array) -> Array:
@@ -203,7 +203,8 @@ def _zb_v_held(pipe_ranks: int, chunks: int, m: Array) -> Array:
 
 
 def _dualpipe_v_held(pipe_ranks: int, chunks: int, m: Array) -> Array:
-    return np.minimum(m[..., None], _zb_v_held(pipe_ranks, chunks, m) + np.array([1, 0]))
+    held = _zb_v_held(pipe_ranks, chunks, m) + np.array([1, 0])
+    return np.asarray(np.minimum(m[..., None], held))
 
 
 class Formulas(NamedTuple):

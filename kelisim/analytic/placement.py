@@ -21,7 +21,8 @@ class Distinct(NamedTuple):
 
     held: list[tuple[Held, int]]
     """Each with the first rank that lies on the nodes as its own does."""
-    index: NDArray[np.intp]
+    places: NDArray[np.intp]
+    """By rank and chunk: which of them it holds."""
 
 
 class Placement:
@@ -71,7 +72,7 @@ class Placement:
 
 def is_sharded(machine: Machine) -> bool:
     parallel = machine.scenario.parallel
-    return parallel.dp * parallel.cp > 1
+    return parallel.copies > 1
 
 
 def nearest_schedule(training: Training, stages_of_first: Sequence[int], ranks: int) -> str:

@@ -142,15 +142,15 @@ def state_of(grids: Sequence[Weights], placement: Placement, training: Training)
     )
     by_rank = np.array(
         [[each.optimizer_s(training, held) for held, _ in ranks.held] for each in grids]
-    )[:, ranks.index[:, 0]]
+    )[:, ranks.places[:, 0]]
     return State(
         unit_reduce_s=by_unit[..., 0],
         unit_replicas_s=by_unit[..., 1],
         unit_gather_s=by_unit[..., 2],
         unit_both_s=by_unit[..., 3],
         unit_fetch_s=np.array([each.unit_fetch_s(training) for each in grids]),
-        reduce_s=(by_chunk[..., 0] + by_chunk[..., 1])[:, chunks.index],
-        gather_s=by_chunk[:, chunks.index, 2],
+        reduce_s=(by_chunk[..., 0] + by_chunk[..., 1])[:, chunks.places],
+        gather_s=by_chunk[:, chunks.places, 2],
         last_bucket=np.array([each.last_bucket(placement) for each in grids]),
         optimizer_s=by_rank[..., 0],
         optimizer_traffic_s=by_rank[..., 1],

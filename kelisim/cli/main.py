@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from kelisim.cli import measured, parts, runs, serving
+from kelisim.cli import measured, parts, runs, serving, studies
 from kelisim.cli.common import note
 from kelisim.errors import ScenarioError
 
@@ -24,6 +24,9 @@ app.command()(runs.run)
 app.command()(runs.estimate)
 app.command()(runs.gaps)
 app.command()(runs.reconcile)
+app.command()(studies.compare)
+app.command()(studies.sweep)
+app.command()(studies.search)
 app.command()(serving.capacity)
 app.command()(measured.validate)
 app.command()(measured.calibrate)

@@ -1,0 +1,132 @@
+"""Searches, sweeps and comparisons for the terminal."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rich.console import RenderableType
+
+from kelisim.export.figure_names import named, shown
+from kelisim.export.grids import heading, table
+from kelisim.studies.compare import Comparison
+from kelisim.studies.figures import figures_of
+from kelisim.studies.search.answer import FrontierPoint, Plan, Search
+from kelisim.studies.sweep import Row, Sweep
+from kelisim.studies.values import as_text
+from kelisim.units import format_time
+
+_MOST_ROWS = 200
+_OF_TRAINING = ("total_s", "tokens_per_s", "mfu", "peak_bytes")
+_OF_SERVING = ("output_tokens_per_s", "ttft_p99_s", "tpot_p99_s", "slo_attained")
+
+
+def search(found: Search) -> Iterator[RenderableType]:
+    plans = found.plans or list(filter(None, [found.closest]))
+    scenario = plans[0].scenario
+    if scenario.training:
+        yield heading(scenario.title)
+        yield f"{found.evaluated:,} plans were ranked, and {found.played:,} played on the timeline."
+    else:
+        yield heading(scenario.name or scenario.model.name)
+        yield f"{found.played:,} deployments were played on the timeline."
+    figures = [figures_of(plan.to_dict()) for plan in plans]
+    wanted = _OF_TRAINING if scenario.training else _OF_SERVING
+    columns = [key for key in wanted if any(key in each for each in figures)]
+    rows = (
+        [
+            str(place) if found.plans else "closest",
+            *(shown(key, each.get(key)) for key in columns),
+            _plan(plan),
+        ]
+        for place, (plan, each) in enumerate(zip(plans, figures, strict=True), start=1)
+    )
+    yield table(["", *map(_title, columns), "plan"], rows, "r" * (1 + len(columns)) + "l")
+    if found.frontier:
+        titles = (
+            "clients",
+            "latency\na token",
+            "TTFT",
+            "output tokens/s\na device",
+            "frontier: one replica",
+        )
+        yield table(titles, map(_frontier_row, found.frontier), "rrrrl")
+
+
+def _title(figure: str) -> str:
+    label, unit, _ = named(figure)
+    return label if unit in ("", "s", "GiB", "%") else f"{label},\n{unit}"
+
+
+def _plan(plan: Plan) -> str:
+    if plan.scenario.training:
+        return plan.in_words
+    price = f" at ${plan.usd_per_hour:,.2f} an hour" if plan.usd_per_hour else ""
+    return f"{plan.devices:,} x {plan.scenario.system.device.name}{price}: {plan.in_words}"
+
+
+def _frontier_row(point: FrontierPoint) -> list[str]:
+    return [
+        f"{point.concurrency:,}",
+        format_time(point.latency_per_token_s),
+        format_time(point.ttft_s),
+        shown("tokens_per_s", point.output_tokens_per_s_per_device),
+        point.replica + " (misses the SLO)" * (point.meets_slo is False),
+    ]
+
+
+def sweep(answer: Sweep) -> Iterator[RenderableType]:
+    rows = answer.rows[:_MOST_ROWS]
+    serving = "output_tokens_per_s" in rows[0]
+    wanted = ("total_s", *_OF_SERVING) if serving else _OF_TRAINING
+    columns = [key for key in wanted if key in rows[0]]
+    notes = [_note(row, answer.best_plan) for row in rows]
+    lines = (
+        [*(as_text(row[key]) for key in answer.vary), *(shown(key, row[key]) for key in columns)]
+        + [note] * any(notes)
+        for row, note in zip(rows, notes, strict=True)
+    )
+    titles = [key.replace(".", ".\n", 1) for key in answer.vary] + list(map(_title, columns))
+    yield table(titles + [""] * any(notes), lines, "r" * len(titles) + "l" * any(notes))
+    if left := len(answer.rows) - len(rows):
+        yield f"{left:,} more rows are in what --output or --json gives."
+
+
+def _note(row: Row, best_plan: bool) -> str:
+    if row["status"] != "ok":
+        return f"{row['status']}: {row['reason']}"
+    return row["plan"] if best_plan else "" if row["fits"] else "DOES NOT FIT"
+
+
+def comparison(answer: Comparison) -> Iterator[RenderableType]:
+    letters = [chr(ord("A") + i) if i < 26 else str(i + 1) for i in range(len(answer.names))]
+    for letter, name in zip(letters, answer.names, strict=True):
+        yield heading(f"{letter}  {name}")
+    align = "l" + "r" * len(letters)
+    if answer.settings:
+        rows = ([key, *map(_setting, values)] for key, values in answer.settings.items())
+        yield table(["settings that differ", *letters], rows, "l" * len(align))
+    else:
+        yield "\nTheir settings are the same."
+    yield table(["", *letters], (_figure_row(*each) for each in answer.figures.items()), align)
+    if answer.moved_s:
+        rows = (
+            _term_row(key, answer.breakdown_s[key], moves) for key, moves in answer.moved_s.items()
+        )
+        yield table(["terms that moved", *letters], rows, align)
+
+
+def _setting(value: Any) -> str:
+    return "-" if value is None else f"{value:.6g}" if isinstance(value, float) else as_text(value)
+
+
+def _figure_row(figure: str, values: Sequence[float | None]) -> list[str]:
+    first, cells = values[0], [_title(figure).replace("\n", " ")]
+    for value in values:
+        cells.append(shown(figure, value))
+        if first and value is not None and value != first and not isinstance(value, bool):
+            cells[-1] += f" ({value / first - 1:+.1%})"
+    return cells
+
+
+def _term_row(term: str, seconds: Sequence[float], moves_s: Sequence[float]) -> list[str]:
+    moves = (f" ({'+' * (s > 0)}{format_time(s)})" if s else "" for s in moves_s)
+    return [term, *(format_time(s) + move for s, move in zip(seconds, moves, strict=True))]

@@ -1,0 +1,102 @@
+"""A sweep's rows on disk: the finished table, and a journal beside it until then."""
+
+import csv
+import io
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+from kelisim.errors import ScenarioError
+from kelisim.export.output import check_writable, whole_file
+from kelisim.run.outcome import plain
+from kelisim.studies.sweep import Row, Sweep
+from kelisim.studies.values import as_text
+from kelisim.units import NUMBER
+
+_JOURNAL_HEADING = "kelisim sweep journal 1\n"
+_MARK_OF_A_TABLE = {".csv": b",status,reason,total_s", ".json": b'"vary": {'}
+_BYTES_CHECKED = 4096
+_STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+
+
+class Journal:
+    """Rows by their fingerprints. A line that a kill cut short is passed over."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        self.rows: dict[str, Row] = {}
+        for line in file:
+            with suppress(ValueError, TypeError):
+                name, row = json.loads(line)
+                self.rows[name] = row
+
+    def add(self, name: str, row: Row) -> None:
+        self._file.write(f"\n{json.dumps([name, row])}")
+        self._file.flush()
+
+
+@contextmanager
+def journal_for(output: str | os.PathLike[str]) -> Iterator[Journal]:
+    """It is removed if the block ends well, and otherwise stays for the next try."""
+    _check_output(Path(output))
+    path = Path(f"{os.fspath(output)}.partial")
+    check_writable(path)
+    with path.open("a+", encoding="utf-8", errors="replace") as file:
+        file.seek(0)
+        heading = file.readline(len(_JOURNAL_HEADING))
+        if heading not in ("", _JOURNAL_HEADING):
+            raise ScenarioError(
+                "the sweep would keep its rows here, but this is some other file. "
+                "Move it, or choose another output.",
+                file=str(path),
+            )
+        journal = Journal(file)
+        file.write("" if heading else _JOURNAL_HEADING)
+        file.flush()
+        try:
+            yield journal
+        except BaseException:
+            if path.exists() and path.stat().st_size == len(_JOURNAL_HEADING):
+                path.unlink()
+            raise
+    path.unlink(missing_ok=True)
+
+
+def _check_output(path: Path) -> None:
+    mark = _MARK_OF_A_TABLE.get(path.suffix.lower())
+    if mark is None:
+        raise ScenarioError("must end in .csv or .json. Choose another name.", file=str(path))
+    check_writable(path)
+    if path.is_file():
+        with path.open("rb") as file:
+            start = file.read(_BYTES_CHECKED)
+        if start and mark not in start:
+            raise ScenarioError(
+                "this exists, and is not a sweep's. Remove it, or choose another name.",
+                file=str(path),
+            )
+
+
+def write_rows(sweep: Sweep, path: str | os.PathLike[str]) -> None:
+    if Path(path).suffix.lower() == ".json":
+        text = json.dumps(plain(sweep), indent=2, allow_nan=False, default=str) + "\n"
+    else:
+        lines = [list(sweep.rows[0]), *(list(row.values()) for row in sweep.rows)]
+        csv.writer(table := io.StringIO()).writerows(map(_cell, line) for line in lines)
+        text = table.getvalue()
+    with whole_file(path) as file:
+        file.write(text.encode())
+
+
+def _cell(value: Any) -> str:
+    """A leading apostrophe makes a spreadsheet take the rest as text."""
+    text = "" if value is None else as_text(value)
+    if text.lstrip(" \n").startswith(_STARTS_A_FORMULA):
+        try:
+            NUMBER.read(text)
+        except ScenarioError:
+            return f"'{text}"
+    return text

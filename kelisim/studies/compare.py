@@ -1,0 +1,148 @@
+"""Results side by side, with the settings that differ and the terms that moved."""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from kelisim.documents import read_text
+from kelisim.errors import ScenarioError, echo
+from kelisim.run import job
+from kelisim.run.outcome import FORMAT, Options, Outcome, Progress, plain
+from kelisim.scenario.loading import Source, load
+from kelisim.scenario.scenario import Scenario
+from kelisim.studies.figures import figures_of
+from kelisim.studies.values import flattened
+
+_MOST_RESULT_BYTES = 50_000_000
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """Each list has a value for each of `names`, or None where that one has no such thing."""
+
+    format: int = FORMAT
+    names: list[str]
+    settings: dict[str, list[Any]]
+    """Only those that differ."""
+    figures: dict[str, list[float | None]]
+    breakdown_s: dict[str, list[float]]
+    moved_s: dict[str, list[float]]
+    """The terms that moved, against the first result, the largest move first."""
+    results: list[dict[str, Any]]
+    warnings: list[str]
+
+
+class Entrant(NamedTuple):
+    name: str
+    given: Scenario | dict[str, Any]
+    """A scenario to play, or a result in its JSON form."""
+
+
+def read_entrant(source: Source | Outcome) -> Entrant:
+    if isinstance(source, Outcome):
+        return Entrant(source.scenario.title, source.to_dict())
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
+    saved = saved_result(source)
+    if saved is not None:
+        return Entrant(name or str(saved["scenario"].get("name") or "result"), saved)
+    scenario = load(source)
+    return Entrant(scenario.origin.file or scenario.title, scenario)
+
+
+def saved_result(source: Source) -> dict[str, Any] | None:
+    """None if this is not a result, and so should be a scenario."""
+    document, file = source, ""
+    if isinstance(source, str | os.PathLike):
+        file = os.fspath(source)
+        try:
+            document = json.loads(read_text(Path(file), _MOST_RESULT_BYTES))
+        except (json.JSONDecodeError, RecursionError):
+            return None
+    if not (isinstance(document, Mapping) and {"format", "total_s"} & document.keys()):
+        return None
+    if document.get("format", FORMAT) != FORMAT:
+        problem = f"{echo(document['format'])} is not {FORMAT}, which this release reads."
+        raise ScenarioError(f"{problem} Run its scenario again.", "format", file)
+    breakdown = document.get("breakdown_s")
+    times = (
+        [document.get("total_s"), *breakdown.values()] if isinstance(breakdown, dict) else [None]
+    )
+    numbers = [*times, *figures_of(document).values()]
+    if not (
+        all(isinstance(each, int | float) and math.isfinite(each) for each in numbers)
+        and isinstance(document.get("scenario"), dict)
+        and isinstance(document.get("warnings", []), list)
+    ):
+        raise ScenarioError("is not the result of one run. Save one with run --json.", file=file)
+    return dict(document)
+
+
+def compare(entrants: Sequence[Entrant], progress: Progress | None = None) -> Comparison:
+    if len(entrants) < 2:
+        raise ScenarioError("there is nothing to compare with. Give two scenarios or results.")
+    results = []
+    for _, given in entrants:
+        results.append(
+            given if isinstance(given, dict) else job.simulate(given, Options()).to_dict()
+        )
+        if progress:
+            progress(len(results), len(entrants))
+    names = [each.name for each in entrants]
+    names = [f"{n} ({i})" if names.count(n) > 1 else n for i, n in enumerate(names, start=1)]
+    breakdown = _side_by_side([result["breakdown_s"] for result in results])
+    breakdown = {key: [s or 0.0 for s in each] for key, each in breakdown.items() if any(each)}
+    moves = {key: [s - each[0] for s in each] for key, each in breakdown.items()}
+    sizes = {key: max(map(abs, each)) for key, each in moves.items()}
+    moved = (key for key in sizes if sizes[key] > _ROUNDING * results[0]["total_s"])
+    return Comparison(
+        names=names,
+        settings=_differences(entrants, results),
+        figures=_side_by_side([figures_of(result) for result in results]),
+        breakdown_s=breakdown,
+        moved_s={key: moves[key] for key in sorted(moved, key=lambda key: -sizes[key])},
+        results=results,
+        warnings=list(_warnings(names, results)),
+    )
+
+
+def _side_by_side(columns: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    keys = dict.fromkeys(key for column in columns for key in column)
+    return {key: [column.get(key) for column in columns] for key in keys}
+
+
+def _differences(
+    entrants: Sequence[Entrant], results: Sequence[Mapping[str, Any]]
+) -> dict[str, list[Any]]:
+    columns = [
+        {key.removesuffix(".base"): value for key, value in flattened(result["scenario"]).items()}
+        for result in results
+    ]
+    settings = {
+        key: [_unwritten(e, key) if v is None else v for e, v in zip(entrants, values, strict=True)]
+        for key, values in _side_by_side(columns).items()
+    }
+    return {key: each for key, each in settings.items() if any(v != each[0] for v in each)}
+
+
+def _unwritten(entrant: Entrant, key: str) -> Any:
+    """A catalogue entry is written with only its changes; a saved result has no more than that."""
+    value: Any = entrant.given if isinstance(entrant.given, Scenario) else None
+    for step in key.split("."):
+        value = value.get(step) if isinstance(value, Mapping) else getattr(value, step, None)
+    return plain(value) if isinstance(value, int | float | str) else None
+
+
+def _warnings(names: Sequence[str], results: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    tokens = [figures_of(each).get("tokens_per_s", 0) * each["total_s"] for each in results]
+    if not all(math.isclose(each, tokens[0], rel_tol=1e-6) for each in tokens):
+        yield "these do different amounts of work, so compare their throughput and not their time."
+    played = [bool(result.get("events")) for result in results]
+    for name, result, was_played in zip(names, results, played, strict=True):
+        if any(played) and not was_played:
+            yield f"{name}: this is an estimate, and not from a timeline like the others."
+        yield from (f"{name}: {warning}" for warning in result.get("warnings", []))

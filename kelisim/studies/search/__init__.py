@@ -1,0 +1,1 @@
+"""The best plans for a model, a machine and a job."""

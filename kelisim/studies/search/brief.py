@@ -1,0 +1,131 @@
+"""What a search is asked: a scenario less its plan, and limits on the settings of that plan."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from kelisim.errors import ScenarioError, echo, unknown
+from kelisim.scenario.inference import Inference
+from kelisim.scenario.loading import Overrides, as_written, read_overrides
+from kelisim.scenario.parallel import Parallel
+from kelisim.scenario.scenario import Origin, Scenario
+from kelisim.scenario.system import MOST_DEVICES
+from kelisim.scenario.training import Training
+from kelisim.schema import Section, whole
+from kelisim.studies.values import Values, as_text, flattened, read_values
+
+_SECTIONS: dict[str, type[Section]] = {
+    "parallel": Parallel,
+    "training": Training,
+    "inference": Inference,
+}
+_TRAINING_KEYS = (
+    *(f"parallel.{key}" for key in ("tp", "cp", "pp", "dp", "ep", "expert_tp")),
+    *(f"training.{key}" for key in ("micro_batch", "schedule", "virtual_stages", "recompute")),
+    *(f"training.{key}" for key in ("zero_stage", "sequence_parallel", "offload")),
+    *(f"training.{key}_overlap" for key in ("tp", "pp", "dp")),
+)
+_SERVING_KEYS = (
+    *(f"parallel.{key}" for key in ("tp", "pp", "dp", "ep")),
+    *(f"inference.{key}" for key in ("max_batch", "max_batched_tokens")),
+)
+
+
+@dataclass(frozen=True)
+class Brief:
+    origin: Origin
+    draft: Scenario
+    """Each setting is valid alone, but the plan need not be, and defaults are not filled in."""
+    devices: int | None
+    """As asked for, apart from the scenario's own."""
+    only: dict[str, list[Any]]
+    """By short key."""
+    stated: frozenset[str]
+    """The keys of the overrides."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def keys(self) -> dict[str, str]:
+        return searched_keys(self.draft)
+
+    def values(self, key: str, default: Sequence[Any]) -> Sequence[Any]:
+        return self.only.get(key, default)
+
+
+def searched_keys(scenario: Scenario) -> dict[str, str]:
+    """Each short key with its full one."""
+    keys = _SERVING_KEYS if scenario.inference else _TRAINING_KEYS
+    return {key.partition(".")[2]: key for key in keys}
+
+
+def draft_of(origin: Origin) -> Scenario:
+    try:
+        draft = Scenario.read(origin.given, origin.catalog)
+    except ScenarioError as error:
+        raise error.in_file(origin.file) from None
+    one_job = (draft.training is None) != (draft.inference is None)
+    return draft if one_job else Scenario.from_origin(origin)  # which says what is wrong
+
+
+def stated_keys(overrides: Overrides) -> frozenset[str]:
+    changes = flattened(read_overrides(overrides))
+    return frozenset(key for key, value in changes.items() if value is not None)
+
+
+def read_brief(origin: Origin, stated: frozenset[str], devices: int | None, only: Values) -> Brief:
+    """`origin` has the overrides applied. A searched key that is `stated` by one is pinned."""
+    draft = draft_of(origin)
+    limits = read_limits(origin, searched_keys(draft), only)
+    for short, key in searched_keys(draft).items():
+        if any(f"{each}.".startswith(f"{key}.") for each in stated):
+            value = getattr(getattr(draft, key.partition(".")[0]), short)
+            value = tuple(sorted(set(value))) if short == "offload" else value
+            if limits.setdefault(short, [value]) != [value]:
+                raise ScenarioError("this is both set and limited. Keep one of the two.", key)
+    if devices is not None:
+        try:
+            devices = whole(1, MOST_DEVICES).func(devices)  # type: ignore[call-arg]
+        except ScenarioError as error:
+            raise error.under("devices") from None
+    if "system.devices" in stated:
+        if devices not in (None, draft.system.devices):
+            raise ScenarioError(f"this is not {devices}. Give the devices once.", "system.devices")
+        devices = draft.system.devices
+    return Brief(origin, draft, devices, limits, stated)
+
+
+def read_limits(origin: Origin, keys: Mapping[str, str], only: Values) -> dict[str, list[Any]]:
+    limits: dict[str, list[Any]] = {}
+    for name, values in read_values(only, "only").items():
+        for short in _short_keys(name, keys):
+            if short in limits:
+                raise ScenarioError(f"{keys[short]} is given twice. Keep one.", "only")
+            read = [_read_value(origin, keys[short], value) for value in values]
+            limits[short] = [value for i, value in enumerate(read) if value not in read[:i]]
+    return limits
+
+
+def _short_keys(name: str, keys: Mapping[str, str]) -> list[str]:
+    if name == "overlap" and "dp_overlap" in keys:
+        return [short for short in keys if short.endswith("_overlap")]
+    short = name.rpartition(".")[2]
+    if short in keys and name in (short, keys[short]):
+        return [short]
+    if short not in keys and any(short in each.model_fields for each in _SECTIONS.values()):
+        raise ScenarioError(
+            f"{echo(name)} is not searched; these are: {', '.join(keys)}. Set it, or sweep it.",
+            "only",
+        )
+    raise ScenarioError(unknown("key", name, keys.values() if "." in name else keys), "only")
+
+
+def _read_value(origin: Origin, key: str, value: Any) -> Any:
+    section, _, short = key.partition(".")
+    if value is None:
+        raise ScenarioError(f"{as_text(value)} is not a value to try. Leave it out.", key)
+    given = as_written(origin, {key: [] if (short, value) == ("offload", "none") else value}).given
+    try:
+        read = getattr(_SECTIONS[section].read({short: given[section][short]}), short)
+    except ScenarioError as error:
+        raise error.under(section) from None
+    return tuple(sorted(set(read))) if short == "offload" else read

@@ -1,0 +1,98 @@
+"""The ways to cut one replica of a served model, and a trial of some replicas under the load."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import product
+from math import gcd
+from typing import Any, NamedTuple
+
+from kelisim.errors import ScenarioError
+from kelisim.run import job
+from kelisim.run.outcome import Options
+from kelisim.scenario.loading import as_written, load
+from kelisim.scenario.scenario import Origin, Scenario
+from kelisim.studies.search.answer import Plan
+from kelisim.studies.search.brief import Brief, draft_of
+from kelisim.studies.search.space import divisors
+
+_DEPTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)
+_BATCHING = ("max_batch", "max_batched_tokens")
+
+
+class Replica(NamedTuple):
+    origin: Origin
+    """The scenario, but for the number of replicas."""
+    name: str
+    devices: int
+    usd_per_device_hour: float | None
+
+    def scenario(self, replicas: int) -> Scenario:
+        return load(self.origin, {"parallel.dp": replicas})
+
+
+def replicas(brief: Brief, prices: Mapping[str | None, float | None]) -> Iterator[Replica]:
+    """`prices` are by device, where None is the scenario's own."""
+    own = brief.draft.parallel
+    free: dict[str, Any] = {"system.devices": None}
+    if "parallel.expert_tp" not in brief.stated:
+        free["parallel.expert_tp"] = None
+    if isinstance(own.layers_per_stage, tuple) and "parallel.layers_per_stage" not in brief.stated:
+        free["parallel.layers_per_stage"] = "balanced"
+    in_flight = brief.draft.inference_job().inference.batches_in_flight
+    if in_flight == own.pp and "inference.batches_in_flight" not in brief.stated:
+        free["inference.batches_in_flight"] = None  # a saved scenario spells out this default
+    limited = [key for key in _BATCHING if key in brief.only]
+    batchings = list(product(*(brief.only[key] for key in limited)))
+    for device, price in prices.items():
+        origin = as_written(brief.origin, free | ({"system.device": device} if device else {}))
+        for cut, values in product(_cuts(brief, draft_of(origin)), batchings):
+            settings = cut | dict(zip(limited, values, strict=True))
+            shown = [
+                f"{key} {n}" for key, n in settings.items() if n > 1 or key not in ("pp", "ep")
+            ]
+            yield Replica(
+                as_written(origin, {brief.keys[key]: value for key, value in settings.items()}),
+                ", ".join([device, *shown] if device else shown),
+                cut["tp"] * cut["pp"] * own.cp,
+                price,
+            )
+
+
+def _cuts(brief: Brief, draft: Scenario) -> Iterator[dict[str, int]]:
+    model, per_node = draft.model, draft.system.devices_per_node
+    depths = divisors(brief.devices) if brief.devices else _DEPTHS
+    for tp in brief.values("tp", [each for each in divisors(model.heads) if each <= per_node]):
+        for pp in brief.values("pp", [each for each in depths if each <= model.layers]):
+            for ep in brief.values("ep", divisors(gcd(tp, model.experts or 1))):
+                yield {"tp": tp, "pp": pp, "ep": ep}
+
+
+class Trial(NamedTuple):
+    plan: Plan
+    miss: str
+    """Why it will not do; empty if it will."""
+    in_flight: float
+    """The mean number of requests on a replica."""
+
+
+def trial(replica: Replica, count: int) -> Trial | ScenarioError:
+    try:
+        outcome = job.simulate(replica.scenario(count), Options())
+    except ScenarioError as error:
+        return error
+    inference = outcome.scenario.inference_job().inference
+    slo, requests = inference.slo, outcome.requests
+    assert requests and outcome.request_table
+    miss = ""
+    if not outcome.memory.fits:
+        miss = "it does not fit in memory"
+    elif slo and (attained := outcome.slo_attained or 0.0) < slo.attainment:
+        miss = f"{attained:.1%} of requests meet the SLO, where {slo.attainment:.1%} must"
+    elif requests.rejected and not slo:
+        miss = f"{requests.rejected:,} requests are rejected"
+    elif slo and (inference.rate or inference.speedup) and outcome.request_table.overloaded:
+        miss = "its queue keeps growing, so a longer run would miss the SLO"
+    plan, price = Plan.of(outcome), replica.usd_per_device_hour
+    waited_s = requests.completed * outcome.latency_s.mean if outcome.latency_s else 0.0
+    in_flight = waited_s / (outcome.total_s or 1) / count
+    return Trial(replace(plan, usd_per_hour=price and price * plan.devices), miss, in_flight)

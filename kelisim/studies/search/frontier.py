@@ -1,0 +1,93 @@
+"""Throughput against latency: the replicas and loads that no other beats on both."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import suppress
+
+from kelisim.errors import ScenarioError
+from kelisim.run import job
+from kelisim.run.outcome import Options, Outcome, Progress
+from kelisim.scenario.loading import load
+from kelisim.studies.executors import as_finished
+from kelisim.studies.search.answer import FrontierPoint
+from kelisim.studies.search.deployments import Replica
+
+_REQUESTS_FOR_A_CLIENT, _LEAST_REQUESTS = 4, 20
+_OTHER_LOADS = ("batch", "rate", "burstiness", "speedup", "disaggregated")
+_LEAST_GAIN = 1.1
+_MARGIN = 1.03
+"""A point that the closed forms put this near the frontier is played too."""
+
+
+def frontier(
+    replicas: Sequence[Replica], executor: Executor, progress: Progress | None
+) -> list[FrontierPoint]:
+    estimated = [(replica, point) for replica in replicas for point in _estimated(replica)]
+    rivals = [point for _, point in estimated]
+    near = [each for each in estimated if not _is_beaten(each[1], rivals, _MARGIN)]
+    results = dict(as_finished(executor, _played, near, progress))
+    played = [point for _, point in sorted(results.items()) if point]
+    best = (point for point in played if not _is_beaten(point, played, 1))
+    return sorted(best, key=lambda point: point.latency_per_token_s)
+
+
+def _estimated(replica: Replica) -> Iterator[FrontierPoint]:
+    """With 1, 2, 4, ... clients, while the replica takes more and gains by it."""
+    changes = {"parallel.dp": 1} | {f"inference.{key}": None for key in _OTHER_LOADS}
+    clients, most, last = 1, 1, 0.0
+    while clients <= most:
+        count = max(_LEAST_REQUESTS, _REQUESTS_FOR_A_CLIENT * clients)
+        try:
+            closed = {"inference.concurrency": clients, "inference.count": count}
+            closed["inference.warmup"] = clients  # the first requests all come at once
+            scenario = load(replica.origin, changes | closed)
+            point = _point(replica, job.estimate(scenario))
+        except ScenarioError:
+            return
+        if not point or thrift(point) < _LEAST_GAIN * last:
+            return
+        yield point
+        last = thrift(point)
+        inference = scenario.inference_job().inference
+        clients, most = 2 * clients, inference.max_batch * inference.batches_in_flight
+
+
+def _played(estimated: tuple[Replica, FrontierPoint]) -> FrontierPoint | None:
+    with suppress(ScenarioError):
+        return _point(estimated[0], job.simulate(estimated[1].scenario, Options()))
+    return None
+
+
+def _point(replica: Replica, outcome: Outcome) -> FrontierPoint | None:
+    rejects = outcome.requests and outcome.requests.rejected
+    if rejects or not (outcome.memory.fits and outcome.latency_s and outcome.ttft_s):
+        return None
+    inference, price = outcome.scenario.inference_job().inference, replica.usd_per_device_hour
+    tokens = (outcome.output_tokens_per_s or 0.0) * outcome.total_s / inference.total_requests
+    if table := outcome.request_table:
+        tokens = float(table.ledger.output_len[table.counted].mean())
+    # By Little's law, which leaves out the idling at the end of a short run.
+    clients, per_token_s = inference.concurrency or 1, outcome.latency_s.mean / tokens
+    each_per_s = clients / per_token_s / replica.devices
+    slo, attained = inference.slo, outcome.slo_attained
+    return FrontierPoint(
+        replica=replica.name,
+        concurrency=clients,
+        latency_per_token_s=per_token_s,
+        latency_s=outcome.latency_s.mean,
+        ttft_s=outcome.ttft_s.mean,
+        tpot_s=outcome.tpot_s.mean if outcome.tpot_s else None,
+        output_tokens_per_s_per_device=each_per_s,
+        output_tokens_per_usd=price and each_per_s * 3600 / price,
+        meets_slo=attained >= slo.attainment if slo and attained is not None else None,
+        scenario=outcome.scenario,
+    )
+
+
+def thrift(point: FrontierPoint) -> float:
+    return point.output_tokens_per_usd or point.output_tokens_per_s_per_device
+
+
+def _is_beaten(point: FrontierPoint, rivals: Sequence[FrontierPoint], margin: float) -> bool:
+    latency_s, least = point.latency_per_token_s / margin, thrift(point) * margin
+    return any(each.latency_per_token_s <= latency_s and thrift(each) > least for each in rivals)

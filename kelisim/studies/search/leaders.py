@@ -1,0 +1,150 @@
+"""Which of the ranked plans are played on the timeline, which has the last word."""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kelisim.errors import ScenarioError
+from kelisim.run.outcome import Progress
+from kelisim.scenario.scenario import Scenario
+from kelisim.studies.executors import as_finished
+from kelisim.studies.search.answer import Plan, play
+from kelisim.studies.search.ranking import Candidate
+from kelisim.studies.search.space import Space
+
+BUDGET_EVENTS = 270_000
+"""Work is counted in events and not in seconds, so that every machine gives the same answer."""
+_EVENTS_TO_SET_UP = 800
+_ROUNDS = 8
+_MARGIN = 1.12
+"""The closed forms are seldom further than this from the timeline."""
+TWINS_WITHIN = 0.005
+_SHAPE = ("tp", "cp", "pp", "dp", "ep", "expert_tp", "micro_batch", "schedule", "virtual_stages")
+# How far back in the queue a plan is moved, as a share of its time.
+_FOR_A_TWIN, _FOR_OVERFLOW, _FOR_AN_UNTRIED_KIND = 0.03, 5.0, -0.01
+
+
+class Leaders:
+    """If the budget covers all candidates, all are played. Otherwise each round takes those that
+    look fastest, after correcting for how far off the closed forms were for plans of their kind.
+    """
+
+    def __init__(self, space: Space, candidates: Sequence[Candidate], top: int) -> None:
+        self._space, self._candidates, self._top = space, candidates, top
+        self._estimate_s = np.array([each.estimate_s for each in candidates])
+        self._fullness = np.array([each.fullness for each in candidates])
+        self._events = np.array([_likely_events(space, each.settings) for each in candidates])
+        self._shape = _numbered([[each.settings[key] for key in _SHAPE] for each in candidates])
+        self._kind = _numbered([_kind(each.settings) for each in candidates])
+        self._waiting = np.ones(len(candidates), bool)
+        self._twin = np.zeros(len(candidates), bool)
+        self._tried_kind = np.zeros(len(candidates), bool)
+        self._time_factor, self._memory_factor = np.ones((2, len(candidates)))
+        self._budget = BUDGET_EVENTS * max(1, top / 5)
+        self._plays_all = self._events.sum() <= 2 * self._budget
+        self._spent = 0
+        self.played: dict[int, Plan] = {}
+        self.refused: list[ScenarioError] = []
+
+    def play(self, executor: Executor, progress: Progress | None = None) -> None:
+        while chosen := self._next_round():
+            scenarios = [self._space.scenario(self._candidates[i].settings) for i in chosen]
+            results = dict(as_finished(executor, _play_or_refuse, scenarios))
+            for place, index in enumerate(chosen):
+                self._learn(index, results[place])
+                if progress:
+                    progress(min(self._spent, int(self._budget)), int(self._budget))
+
+    def best(self) -> list[Plan]:
+        """Of plans with one shape and nearly one time, only the fastest, or the plainest."""
+        kept: list[int] = []
+        fitting = [index for index, plan in self.played.items() if plan.memory.fits]
+        for index in sorted(fitting, key=lambda i: _merit(self.played[i])):
+            limit_s = self.played[index].total_s / (1 + TWINS_WITHIN)
+            alike = (self.played[i] for i in kept if self._shape[i] == self._shape[index])
+            if len(kept) < self._top and all(plan.total_s < limit_s for plan in alike):
+                kept.append(index)
+        return [self.played[index] for index in kept]
+
+    def _next_round(self) -> list[int]:
+        best = self.best()
+        short = self._top - len(best)
+        # Past the budget, go on only to fill the list; and not for ever.
+        if not self._plays_all and self._spent >= self._budget * (2 if short else 1) and best:
+            return []
+        if not self._plays_all and self._spent >= 4 * self._budget:
+            return []
+        likely_s = self._estimate_s * self._time_factor
+        open_ = self._waiting.copy()
+        if not (short or self._plays_all):
+            open_ &= np.minimum(likely_s, self._estimate_s) <= best[-1].total_s * _MARGIN
+        overflow = np.maximum(0, self._fullness * self._memory_factor - 1)
+        delay = _FOR_OVERFLOW * overflow + _FOR_AN_UNTRIED_KIND * ~self._tried_kind
+        chosen: list[int] = []
+        while open_.any() and self._events[chosen].sum() < self._budget / _ROUNDS:
+            queue_s = np.where(open_, likely_s * (1 + delay + _FOR_A_TWIN * self._twin), np.inf)
+            chosen.append(index := int(queue_s.argmin()))
+            open_[index] = self._waiting[index] = False
+            near = abs(self._estimate_s / self._estimate_s[index] - 1) <= TWINS_WITHIN
+            self._twin |= near & (self._shape == self._shape[index]) & (overflow[index] == 0)
+        return chosen
+
+    def _learn(self, index: int, plan: Plan | ScenarioError) -> None:
+        if isinstance(plan, ScenarioError):
+            self.refused.append(plan)
+            self._spent += _EVENTS_TO_SET_UP
+            return
+        self.played[index] = plan
+        self._spent += plan.events + _EVENTS_TO_SET_UP
+        kin = self._kind == self._kind[index]
+        known = [i for i in self.played if kin[i]]
+        self._tried_kind |= kin
+        self._time_factor[kin] = min(self.played[i].total_s / self._estimate_s[i] for i in known)
+        self._memory_factor[kin] = min(fullness(self.played[i]) / self._fullness[i] for i in known)
+        if not plan.memory.fits:  # so a twin of it is no repeat
+            self._twin[self._shape == self._shape[index]] = False
+
+
+def fullness(plan: Plan) -> float:
+    memory, slow_capacity = plan.memory, plan.scenario.system.slow_memory.capacity or np.inf
+    return max(memory.peak_bytes / memory.capacity_bytes, memory.slow_peak_bytes / slow_capacity)
+
+
+def _merit(plan: Plan) -> tuple[float, int, int, float]:
+    training = plan.scenario.training_job().training
+    return float(f"{plan.total_s:.9e}"), len(training.offload), training.zero_stage, fullness(plan)
+
+
+def _play_or_refuse(scenario: Scenario) -> Plan | ScenarioError:
+    """The timeline has a limit on operations that only it can count."""
+    try:
+        return play(scenario)
+    except ScenarioError as error:
+        return error
+
+
+def _streams(settings: dict[str, Any]) -> bool:
+    by_layer = settings["zero_stage"] == 2 or (settings["zero_stage"], settings["pp"]) == (3, 1)
+    return by_layer or not {"weights", "activations"}.isdisjoint(settings["offload"])
+
+
+def _kind(settings: dict[str, Any]) -> list[Any]:
+    """What the closed forms' error mostly depends on."""
+    keys = ("schedule", "tp", "pp", "pp_overlap", "offload")
+    return [*(settings[key] for key in keys), _streams(settings)]
+
+
+def _likely_events(space: Space, settings: dict[str, Any]) -> int:
+    microbatches = space.training.global_batch // (settings["dp"] * settings["micro_batch"])
+    events = 6 * settings["pp"] * settings["virtual_stages"]
+    events += 14 * space.draft.model.layers * _streams(settings)
+    return int(_EVENTS_TO_SET_UP + microbatches * events)
+
+
+def _numbered(rows: Sequence[Sequence[Any]]) -> NDArray[np.intp]:
+    numbers: dict[tuple[Any, ...], int] = {}
+    keys = (tuple(getattr(value, "path", value) for value in row) for row in rows)
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])

@@ -1,0 +1,118 @@
+"""Every plan of a space by the closed forms, fastest first."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kelisim.analytic.pipeline import Array
+from kelisim.run.outcome import Progress
+from kelisim.scenario.training import Training
+from kelisim.studies.search.batches import Batch, Cut, Family, Rows, families
+from kelisim.studies.search.space import Settings, Space
+
+SURELY_FITS, MAY_FIT = 0.92, 1.2
+"""Fullness by the closed forms, which may be a little off either way."""
+_VARIED = ("schedule", "virtual_stages", "pp_overlap", "zero_stage", "dp_overlap", "offload")
+
+
+class Candidate(NamedTuple):
+    settings: Settings
+    estimate_s: float
+    fullness: float
+
+
+class _Costed(NamedTuple):
+    cuts: list[Cut]
+    settings: Settings
+    rows: Rows
+    total_s: Array
+    fullness: Array
+
+
+class Ranking:
+    """Offload only ever adds time. So it is tried only for a plan that may not fit without it, and
+    that would be among the `keep` fastest if it did.
+    """
+
+    def __init__(self, space: Space, keep: int, progress: Progress | None = None) -> None:
+        self._space, self._keep = space, keep
+        self._costed: list[_Costed] = []
+        self._fastest_s = np.full(keep, np.inf)
+        self._least_fullness = np.inf
+        self.used: dict[str, set[Any]] = defaultdict(set)
+        """The values of each setting that some plan has."""
+        done, (grids, each_family) = 0, families(space)
+        for family in each_family:
+            self._rank(family)
+            done += len(family.degrees)
+            if progress:
+                progress(done, grids)
+        self._starts = np.cumsum([0, *(len(each.rows) for each in self._costed)])
+        self.total_s = np.concatenate([[], *(each.total_s for each in self._costed)])
+        self.fullness = np.concatenate([[], *(each.fullness for each in self._costed)])
+
+    def candidates(self, places: Rows) -> Iterator[Candidate]:
+        """Those at some places of `total_s` and `fullness`."""
+        for place, part in zip(places, self._starts.searchsorted(places, "right") - 1, strict=True):
+            cuts, settings, rows, _, _ = self._costed[part]
+            cut = cuts[rows[place - self._starts[part]]]
+            figures = float(self.total_s[place]), float(self.fullness[place])
+            yield Candidate(cut.settings | settings, *figures)
+
+    def _rank(self, family: Family) -> None:
+        offloads = self._space.offloads
+        least = [each for each in offloads if not any({*other} < {*each} for other in offloads)]
+        known = []
+        for batch in family.pipelines():
+            every = np.arange(len(batch.cuts))
+            for variant in batch.variants:
+                totals_s = {each: self._cost(batch, _with(variant, each), every) for each in least}
+                known.append((batch, variant, totals_s))
+            self._note_values(batch)
+        for batch, variant, totals_s in known:
+            if min(each.min() for each in totals_s.values()) <= self._fastest_s[-1]:
+                self._offload_more(batch, variant, totals_s)
+
+    def _offload_more(
+        self, batch: Batch, variant: Training, bounds_s: dict[tuple[str, ...], Array]
+    ) -> None:
+        """`bounds_s` holds, for each kind of offload, the least that any more of it could take."""
+        for offload, total_s in bounds_s.items():
+            fits = batch.fullness(_with(variant, offload)) <= SURELY_FITS
+            bounds_s[offload] = np.where(fits, np.nan, total_s)
+        for offload in self._space.offloads:
+            if offload in bounds_s:
+                continue
+            bound_s = np.max([s for less, s in bounds_s.items() if {*less} < {*offload}], axis=0)
+            bounds_s[offload] = bound_s
+            if not (wanted := bound_s <= self._fastest_s[-1]).any():
+                continue
+            training = _with(variant, offload)
+            fullness = np.where(wanted, batch.fullness(training), np.inf)
+            nearest = (fullness == fullness.min()) & (fullness < self._least_fullness)
+            if len(rows := np.flatnonzero((fullness <= MAY_FIT) | nearest)):
+                bound_s[rows] = self._cost(batch, training, rows)
+                bound_s[fullness <= SURELY_FITS] = np.nan
+
+    def _cost(self, batch: Batch, training: Training, rows: Rows) -> Array:
+        total_s, fullness = batch.total_s(training, rows), batch.fullness(training)[rows]
+        settings = {key: getattr(training, key) for key in _VARIED} | batch.split
+        self._costed.append(_Costed(batch.cuts, settings, rows, total_s, fullness))
+        self._least_fullness = min(self._least_fullness, fullness.min())
+        if len(faster_s := total_s[(fullness <= SURELY_FITS) & (total_s < self._fastest_s[-1])]):
+            self._fastest_s = np.sort(np.append(self._fastest_s, faster_s))[: self._keep]
+        return total_s
+
+    def _note_values(self, batch: Batch) -> None:
+        for key in self._space.brief.only:
+            if key in _VARIED:
+                values = (getattr(variant, key) for variant in batch.variants)
+                self.used[key].update(getattr(value, "path", value) for value in values)
+            else:
+                self.used[key].update(cut.settings[key] for cut in batch.cuts)
+
+
+def _with(training: Training, offload: tuple[str, ...]) -> Training:
+    return training.model_copy(update={"offload": offload})

@@ -1,0 +1,201 @@
+"""The cheapest deployments that serve a load within its SLO, or the best on given devices."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from itertools import groupby
+from math import ceil, inf
+from typing import NamedTuple
+
+from kelisim.errors import ScenarioError, echo
+from kelisim.run.outcome import Progress
+from kelisim.scenario.system import MOST_DEVICES
+from kelisim.schema import between
+from kelisim.studies.executors import as_finished
+from kelisim.studies.search.answer import Plan, Search
+from kelisim.studies.search.brief import Brief
+from kelisim.studies.search.deployments import Replica, Trial, replicas, trial
+from kelisim.studies.search.frontier import frontier
+from kelisim.studies.search.space import commonest
+
+Price = float | Mapping[str, float] | None
+"""Dollars for a device-hour: of the scenario's device, or of each device to try."""
+
+_MOST_OVER_CHEAPEST = 2
+_MOST_OVER_SMALLEST = 8
+"""Where no replica meets the SLO, how much larger than the smallest that runs one may be."""
+_NEARLY_ALONE = 0.05
+"""With so few requests on a replica, more replicas make none of them faster."""
+_STEPS = 100
+
+
+class _Sizing(NamedTuple):
+    replica: Replica
+    counts: Sequence[int]
+    """The numbers of replicas to choose from, ascending."""
+
+
+class _Sized(NamedTuple):
+    replica: Replica
+    best: Trial | ScenarioError
+    """The fewest replicas that will do, or else the nearest miss."""
+    played: int
+
+
+def search(
+    brief: Brief,
+    top: int,
+    executor: Executor,
+    progress: Progress | None,
+    price: Price = None,
+    *,
+    with_frontier: bool = True,
+) -> Search:
+    def half(which: int) -> Progress | None:
+        return progress and (lambda n, of: progress(_STEPS * which + _STEPS * n // of, 2 * _STEPS))
+
+    options = sorted(replicas(brief, _prices(price)), key=_cost)
+    has_slo = brief.draft.inference_job().inference.slo is not None
+    if brief.devices:
+        sized = _on_devices(brief, brief.devices, options, executor, half(0))
+    elif has_slo:
+        sized = _cheapest(brief, options, top, executor, half(0))
+    else:
+        raise ScenarioError(
+            "search needs an SLO, like slo: {ttft: 500 ms, tpot: 50 ms}, or a number of devices.",
+            "inference.slo",
+            brief.origin.file,
+        )
+    trials = [each.best for each in sized if isinstance(each.best, Trial)]
+    if not trials:
+        errors = [each.best for each in sized if isinstance(each.best, ScenarioError)]
+        why = commonest(errors[::-1]) if errors else "no replica's size divides the devices."
+        raise ScenarioError(f"no deployment is valid. For one, {why}")
+    good = sorted((each.plan for each in trials if not each.miss), key=_merit)[:top]
+    closest = None if good else max(trials, key=_nearness)
+    running = [each.replica for each in sized if isinstance(each.best, Trial)]
+    played = sum(each.played for each in sized)
+    return Search(
+        evaluated=played,
+        played=played,
+        plans=good,
+        closest=closest.plan if closest else None,
+        frontier=frontier(running, executor, half(1)) if with_frontier else [],
+        warnings=[_nothing_serves(closest)] if closest else good[0].warnings,
+    )
+
+
+def _prices(price: Price) -> dict[str | None, float | None]:
+    given: dict[str | None, float | None] = {}
+    if price is None:
+        return {None: None}
+    for device, usd in price.items() if isinstance(price, Mapping) else [(None, price)]:
+        try:
+            given[device] = between(1e-6, 1e6).func(usd)  # type: ignore[call-arg]
+        except ScenarioError as error:
+            raise error.under("price") from None
+    if not given:
+        raise ScenarioError(f"{echo(price)} names no device. Add one, or leave it out.", "price")
+    return given
+
+
+def _cost(replica: Replica) -> float:
+    return replica.devices * (replica.usd_per_device_hour or 1)
+
+
+def _merit(plan: Plan) -> tuple[float, float, float]:
+    """Cheapest first. Requests that arrive at their own pace take about as long in all anywhere."""
+    job = plan.scenario.inference_job().inference
+    paced = not (job.batch or job.concurrency)
+    seconds = plan.latency_s.mean if paced and plan.latency_s else plan.total_s
+    return (
+        plan.usd_per_hour or plan.devices,
+        plan.requests.rejected if plan.requests else 0,
+        seconds,
+    )
+
+
+def _nearness(each: Trial) -> tuple[bool, float, float, float]:
+    plan = each.plan
+    latency_s = plan.latency_s.mean if plan.latency_s else inf
+    rejected = plan.requests.rejected if plan.requests else 0
+    return plan.memory.fits, plan.slo_attained or 0.0, -rejected, -latency_s
+
+
+def _on_devices(
+    brief: Brief,
+    devices: int,
+    options: Sequence[Replica],
+    executor: Executor,
+    progress: Progress | None,
+) -> list[_Sized]:
+    sizings = [
+        _Sizing(replica, [count])
+        for replica in options
+        for count in brief.values("dp", [devices // replica.devices])
+        if count * replica.devices == devices
+    ]
+    return [each for _, each in sorted(as_finished(executor, _size, sizings, progress))]
+
+
+def _cheapest(
+    brief: Brief,
+    options: Sequence[Replica],
+    top: int,
+    executor: Executor,
+    progress: Progress | None,
+) -> list[_Sized]:
+    """Small replicas first, so that what they cost bounds the search among the larger."""
+    sized: list[_Sized] = []
+    for cost, alike in groupby(options, _cost):
+        ran = [each for each in sized if isinstance(each.best, Trial)]
+        met = [each.best for each in sized if isinstance(each.best, Trial) and not each.best.miss]
+        costs = sorted(_merit(each.plan)[0] for each in met)
+        most = min([_MOST_OVER_CHEAPEST * costs[0], *costs[top - 1 : top]]) if costs else inf
+        if cost > (most if costs else _MOST_OVER_SMALLEST * _cost(ran[0].replica) if ran else inf):
+            break
+        sizings = []
+        for replica in alike:
+            limit = int(min(most / cost + 1e-9, MOST_DEVICES // replica.devices))
+            counts: Sequence[int] = range(1, limit + 1)
+            if "dp" in brief.only:
+                counts = [count for count in sorted(brief.only["dp"]) if count <= limit]
+            sizings += [_Sizing(replica, counts)] if counts else []
+        sized += [each for _, each in sorted(as_finished(executor, _size, sizings))]
+        if progress:
+            progress(len(sized), len(options))
+    return sized
+
+
+def _size(sizing: _Sizing) -> _Sized:
+    """Doubles the replicas until they will do, and then halves the bracket."""
+    replica, counts = sizing
+    tried: dict[int, Trial | ScenarioError] = {}
+    too_few, enough, place = -1, None, 0
+    while place > too_few and place != enough:
+        result = tried[place] = trial(replica, counts[place])
+        if isinstance(result, Trial) and not result.miss:
+            enough = place
+        elif enough is None and _is_hopeless(result, counts[place]):
+            break
+        else:
+            too_few = place
+        place = (
+            min(2 * place + 1, len(counts) - 1) if enough is None else ceil((too_few + enough) / 2)
+        )
+    trials = [each for each in tried.values() if isinstance(each, Trial)]
+    best = tried[enough] if enough is not None else max(trials, key=_nearness, default=tried[0])
+    return _Sized(replica, best, len(trials))
+
+
+def _is_hopeless(result: Trial | ScenarioError, count: int) -> bool:
+    if isinstance(result, ScenarioError):
+        return "disaggregated" not in result.key and result.key != "parallel.dp"
+    requests = result.plan.scenario.inference_job().inference.total_requests
+    return not result.plan.memory.fits or result.in_flight < _NEARLY_ALONE or count >= requests
+
+
+def _nothing_serves(closest: Trial) -> str:
+    return (
+        f"no deployment will do. With the closest, on {closest.plan.devices:,} devices, "
+        f"{closest.miss}. Loosen the SLO or the limits, or give it more or faster devices."
+    )

@@ -1,0 +1,92 @@
+"""The fastest training plans that fit: all are ranked by the closed forms, the leaders played."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+
+import numpy as np
+
+from kelisim.errors import ScenarioError
+from kelisim.run.outcome import Progress
+from kelisim.studies.search.answer import Plan, Search
+from kelisim.studies.search.brief import Brief
+from kelisim.studies.search.leaders import Leaders, fullness
+from kelisim.studies.search.ranking import MAY_FIT, Candidate, Ranking
+from kelisim.studies.search.space import Space, commonest
+from kelisim.units import format_memory
+
+_STEPS = 100
+_RIVALS_FOR_A_PLACE, _CANDIDATES_FOR_A_PLACE = 20, 600
+_NEAR_MISSES = 2
+
+
+def search(brief: Brief, top: int, executor: Executor, progress: Progress | None) -> Search:
+    def half(which: int) -> Progress | None:
+        return progress and (lambda n, of: progress(_STEPS * which + _STEPS * n // of, 2 * _STEPS))
+
+    space = Space(brief)
+    ranking = Ranking(space, _RIVALS_FOR_A_PLACE * max(top, 5), half(0))
+    if not len(ranking.total_s):
+        raise _no_valid_plan(space)
+    leaders = Leaders(space, _shortlist(ranking, _CANDIDATES_FOR_A_PLACE * max(top, 5)), top)
+    leaders.play(executor, half(1))
+    if not leaders.played:
+        raise leaders.refused[0]
+    plans = leaders.best()
+    closest = None if plans else min(leaders.played.values(), key=fullness)
+    warnings = [*brief.notes, *space.unused_limits(ranking.used)]
+    if leaders.refused:
+        warnings.append(f"{len(leaders.refused)} leaders were not played: {leaders.refused[0]}")
+    warnings += [_nothing_fits(closest)] if closest else _caveats(plans)
+    return Search(
+        evaluated=len(ranking.total_s),
+        played=len(leaders.played),
+        plans=plans,
+        closest=closest,
+        warnings=warnings,
+    )
+
+
+def _shortlist(ranking: Ranking, most: int) -> list[Candidate]:
+    """The fastest that fit, the fastest that nearly do, and if none fits, the least full."""
+    places = []
+    fits = ranking.fullness <= 1
+    for among in (fits, ~fits & (ranking.fullness <= MAY_FIT)):
+        found = np.flatnonzero(among)
+        places.append(found[ranking.total_s[found].argsort(kind="stable")[:most]])
+    if not fits.any():
+        least_full = np.lexsort((ranking.total_s, ranking.fullness))[:_NEAR_MISSES]
+        places.append(np.setdiff1d(least_full, places[-1]))
+    return list(ranking.candidates(np.concatenate(places)))
+
+
+def _no_valid_plan(space: Space) -> ScenarioError:
+    lead = f"no plan on {space.draft.system.devices:,} devices is valid."
+    if not space.refusals:
+        return ScenarioError(f"{lead} Loosen the limits.", file=space.origin.file)
+    # The checks run from the coarsest to the finest, and the last is what nothing got past.
+    last = space.refusals[-1][1]
+    batch = [error for _, error in space.refusals if error.key == "training.global_batch"]
+    error = batch[-1] if batch else commonest([last, *(each for _, each in space.refusals)])
+    return ScenarioError(f"{lead} For one, {error}", file=space.origin.file)
+
+
+def _nothing_fits(closest: Plan) -> str:
+    memory, slow_capacity = closest.memory, closest.scenario.system.slow_memory.capacity
+    needs, has, what = memory.peak_bytes, memory.capacity_bytes, "memory"
+    if slow_capacity and memory.slow_peak_bytes / slow_capacity > needs / has:
+        needs, has, what = memory.slow_peak_bytes, slow_capacity, "slow memory"
+    return (
+        f"no plan fits. The closest needs {format_memory(needs)} of {what} on a device, which is "
+        f"{format_memory(needs - has)} ({needs / has - 1:.1%}) more than its {format_memory(has)}. "
+        "Add devices, or loosen the limits."
+    )
+
+
+def _caveats(plans: list[Plan]) -> Iterator[str]:
+    yield from plans[0].warnings
+    slow_bytes = max(plan.memory.slow_peak_bytes for plan in plans)
+    if slow_bytes and not plans[0].scenario.system.slow_memory.capacity:
+        yield (
+            f"plans that offload take up to {format_memory(slow_bytes)} of slow memory a device. "
+            "Give system.slow_memory.capacity if there is less, or limit offload to []."
+        )

@@ -1,0 +1,162 @@
+"""A grid of runs, one row for each point."""
+
+import math
+from collections.abc import Callable, Mapping
+from concurrent.futures import BrokenExecutor, Executor
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, NamedTuple
+
+from kelisim.errors import ScenarioError
+from kelisim.run import job
+from kelisim.run.outcome import FORMAT, Options, Outcome, Progress
+from kelisim.scenario.loading import Overrides, Source, as_written, load, read_overrides
+from kelisim.scenario.scenario import Origin
+from kelisim.studies.executors import as_finished, open_executor
+from kelisim.studies.figures import figures_of
+from kelisim.studies.fingerprint import fingerprint
+from kelisim.studies.search.brief import read_brief, stated_keys
+from kelisim.studies.search.study import search
+from kelisim.studies.values import Values, read_values
+
+MOST_POINTS = 100_000
+_OK, _INVALID, _NO_PLAN, _FAILED = "ok", "invalid", "no plan", "failed"
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep:
+    format: int = FORMAT
+    vary: dict[str, list[Any]]
+    best_plan: bool
+    rows: list[Row]
+    """In the order of the grid, the last key fastest. All have the same columns: the varied keys,
+    `status`, `reason`, and figures, which are None unless the status is `ok`."""
+    warnings: list[str]
+
+
+class Point(NamedTuple):
+    """All that a worker needs, with every file already read."""
+
+    origin: Origin
+    pinned: frozenset[str]
+    only: dict[str, list[Any]] | None
+    """The limits of the search for its best plan; None to play its own."""
+
+
+class Grid(NamedTuple):
+    vary: dict[str, list[Any]]
+    best_plan: bool
+    points: list[Point | ScenarioError]
+
+
+def grid_of(source: Source, vary: Values, overrides: Overrides, only: Values | None) -> Grid:
+    values, changes = read_values(vary, "vary"), read_overrides(overrides)
+    if not values:
+        raise ScenarioError("nothing is varied. Give a key and values: parallel.tp=2,4.", "vary")
+    if both := values.keys() & changes.keys():
+        raise ScenarioError("this is both set and varied. Keep one of the two.", min(both))
+    if (count := math.prod(map(len, values.values()))) > MOST_POINTS:
+        raise ScenarioError(
+            f"{count:,} points are past the limit of {MOST_POINTS:,}. Drop some.", "vary"
+        )
+    base = as_written(source, changes)
+    limits = None if only is None else read_values(only, "only")
+    # A varied key replaces all that is under it, so what is set there has to be set again.
+    under = {k: v for k, v in changes.items() if any(k.startswith(f"{key}.") for key in values)}
+    points: list[Point | ScenarioError] = []
+    for each in product(*values.values()):
+        own = dict(zip(values, each, strict=True))
+        outer_first = dict(sorted((own | under).items(), key=lambda item: item[0].count(".")))
+        pinned = frozenset() if limits is None else stated_keys(changes | own)
+        try:
+            points.append(Point(as_written(base, outer_first), pinned, limits))
+        except ScenarioError as error:
+            points.append(error)
+    return Grid(values, only is not None, points)
+
+
+def sweep(
+    grid: Grid,
+    executor: Executor,
+    progress: Progress | None = None,
+    known: Mapping[str, Row] | None = None,
+    keep: Callable[[str, Row], None] | None = None,
+) -> Sweep:
+    """`keep` hears each finished row under a name for all that went into it, and a row that is
+    `known` by that name is not played again.
+    """
+    rows: dict[int, Row] = {}
+    waiting: list[tuple[int, str, Point]] = []
+    resumed = 0
+    for index, point in enumerate(grid.points):
+        if isinstance(point, ScenarioError):
+            rows[index] = _refused(point)
+        elif (name := fingerprint(point) if known or keep else "") in (known or {}):
+            rows[index], resumed = dict((known or {})[name]), resumed + 1
+        else:
+            waiting.append((index, name, point))
+    for place, row in as_finished(executor, _row, [each[2] for each in waiting], failed=_failed):
+        index, name, _ = waiting[place]
+        rows[index] = row
+        if keep and row["status"] != _FAILED:
+            keep(name, row)
+        if progress:
+            progress(len(rows), len(grid.points))
+    return _tabled(grid, [rows[index] for index in range(len(rows))], resumed)
+
+
+def _row(point: Point) -> Row:
+    try:
+        if point.only is None:
+            return _figures(job.simulate(load(point.origin), Options()), {}, [])
+        brief = read_brief(point.origin, point.pinned, None, point.only)
+        with open_executor(jobs=1) as here:
+            found = search(brief, 1, here, with_frontier=False)
+    except ScenarioError as error:
+        return _refused(error)
+    if not found.plans:
+        return {"status": _NO_PLAN, "reason": found.warnings[-1]}
+    best = found.plans[0]
+    split = best.scenario.to_dict()["parallel"]["layers_per_stage"]
+    chosen = best.settings | ({} if split == "even" else {"parallel.layers_per_stage": split})
+    return _figures(best, {"plan": best.in_words, **chosen}, found.warnings)
+
+
+def _figures(outcome: Outcome, plan: Mapping[str, Any], warnings: list[str]) -> Row:
+    breakdown = {f"{key}_s": seconds for key, seconds in outcome.breakdown_s.items()}
+    said = " ".join(dict.fromkeys([*warnings, *outcome.warnings]))
+    figures = figures_of(outcome.to_dict())
+    return {"status": _OK, "reason": "", **figures, **plan, **breakdown, "warnings": said}
+
+
+def _refused(error: ScenarioError) -> Row:
+    return {"status": _INVALID, "reason": str(ScenarioError(error.problem, error.key))}
+
+
+def _failed(point: Point, error: Exception) -> Row:
+    died = isinstance(error, BrokenExecutor) or type(error).__name__ == "KilledWorker"
+    reason = "its worker died, perhaps for lack of memory." if died else repr(error)
+    return {"status": _FAILED, "reason": reason}
+
+
+def _tabled(grid: Grid, rows: list[Row], resumed: int) -> Sweep:
+    bad = [row for row in rows if row["status"] != _OK]
+    # What is wrong at every point in the same way, such as a misspelt key, is no point's own fault.
+    if {(row["status"], row["reason"]) for row in rows} == {(_INVALID, rows[0]["reason"])}:
+        raise ScenarioError(rows[0]["reason"])
+    columns = dict.fromkeys(["status", "reason", "total_s", *(key for row in rows for key in row)])
+    table = [
+        dict(zip(grid.vary, values, strict=True))
+        | {key: row.get(key) for key in columns if key not in grid.vary}
+        for values, row in zip(product(*grid.vary.values()), rows, strict=True)
+    ]
+    warnings = [f"{resumed:,} rows were kept from a run that was cut short."] if resumed else []
+    if bad:
+        warnings.append(f"{len(bad):,} of {len(rows):,} points have no result; their rows say why.")
+    if len({row["global_batch"] for row in rows if "global_batch" in row}) > 1:
+        warnings.append("the points' batches differ, so compare tokens_per_s and not total_s.")
+    if said := [row["warnings"] for row in rows if row.get("warnings")]:
+        warnings.append(f"{len(said):,} of {len(rows):,} rows have warnings. The first: {said[0]}")
+    return Sweep(vary=grid.vary, best_plan=grid.best_plan, rows=table, warnings=warnings)
