@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -16,6 +17,8 @@ from kelisim.scenario.inference import Inference
 
 # A paged kernel loads a block at a time, and wastes the part of a 16-token tile that it leaves.
 _TILE_TOKENS = 16
+# Kernels that are launched one by one lie about 1.5 us apart, and a layer has about ten.
+_EAGER_GAPS_S = 15e-6
 _TOKEN_COUNTS_REMEMBERED = 1 << 15
 
 
@@ -85,6 +88,16 @@ _Totals = tuple[float, float, float, float]
 """Sequences, queries, keys and pairs."""
 
 
+def _decoding(cut: Cut, machine: Machine) -> Heads:
+    heads, least = cut.heads(decoding=True), machine.stack.grouped_decode_from
+    grouped = cut.model.latent or 0 < least <= cut.model.heads // cut.model.kv_heads
+    return heads if grouped else replace(heads, apart=True)
+
+
+def _host_slowdown(machine: Machine) -> float:
+    return 1.0 if machine.stack.lossless else machine.roofline.device.host_slowdown
+
+
 class Passes:
     """Turns a mix into one model's pass."""
 
@@ -94,7 +107,7 @@ class Passes:
         self._graphs = job.cuda_graphs and job.kv_cache
         self._window = cut.model.window
         self._reaches = sorted({kind.window > 0 for kind in cut.model.layer_kinds()})
-        self._prompt_heads, self._decode_heads = cut.heads(decoding=False), cut.heads(decoding=True)
+        self._prompt_heads, self._decode_heads = cut.heads(decoding=False), _decoding(cut, machine)
         self._prompt_s = machine.roofline.mixed_attention(self._prompt_heads)
         self._decode_s = machine.roofline.mixed_attention(self._decode_heads)
         self._one_launch = self._prompt_heads == self._decode_heads
@@ -149,13 +162,17 @@ class Steps:
         self._job = job
         self._model = Passes(machine, job, cut, draft=False)
         self._draft = Passes(machine, job, draft, draft=True) if draft else None
-        self._step_s = machine.stack.step_overhead
-        self._sequence_s = machine.stack.sequence_overhead
+        stack, slowdown = machine.stack, _host_slowdown(machine)
+        self._step_s = stack.step_overhead * slowdown
+        self._sequence_s = stack.sequence_overhead * slowdown
+        self._prompts_s = stack.prompt_overhead * slowdown
 
     def of(self, mix: Mix) -> Step:
+        # Without a cache, a request that decodes is a piece too, but no new prompt.
+        host_s = self._step_s + (self._prompts_s if mix.pieces and self._job.kv_cache else 0.0)
         if self._draft is None:
             only = self._model.of(mix)
-            return Step((only,), self._step_s + self._sequence_s * only.logits)
+            return Step((only,), host_s + self._sequence_s * only.logits)
         assert self._job.speculative
         drafted = self._job.speculative.tokens
         checked = self._model.of(mix, drafted + 1, expanded=self._job.batch_expansion)
@@ -164,7 +181,8 @@ class Steps:
         passes = [checked, self._draft.of(mix)]
         if mix.decodes:
             passes += [self._draft.of(mix._replace(pieces=()))] * (drafted - 1)
-        return Step(passes, self._step_s * len(passes) + self._sequence_s * checked.logits)
+        host_s += self._step_s * (len(passes) - 1)
+        return Step(passes, host_s + self._sequence_s * checked.logits)
 
 
 class Priced(NamedTuple):
@@ -205,7 +223,9 @@ class StageCosts:
         self._machine = machine
         self._without = without
         self._schedules = "embedding" in parts[0][1] and without != "host"
-        self._launch_s = 0.0 if without == "host" else machine.stack.layer_overhead
+        hosted = without != "host"
+        self._launch_s = machine.stack.layer_overhead * _host_slowdown(machine) * hosted
+        self._gaps_s = _EAGER_GAPS_S * (hosted and not machine.stack.lossless)
         self._counts = [Counter(own) for _, own in parts]
         self._time_of = lru_cache(_TOKEN_COUNTS_REMEMBERED)(self._time_part)
         self._rows = lru_cache(_TOKEN_COUNTS_REMEMBERED)(self._time_parts)
@@ -220,7 +240,7 @@ class StageCosts:
                     kernels_s += attention_s[local]
                     if eager:
                         device_s = (kernels_s + skewed_s) * slowest + summing_s
-                        host_s += count * max(0.0, self._launch_s - device_s)
+                        host_s += count * self._waited_s(device_s)
                 compute_s += count * kernels_s
                 tp_s += count * summing_s
                 skew_s += count * skewed_s
@@ -247,6 +267,11 @@ class StageCosts:
         on_device = isinstance(priced.what, Call | Launch) or priced.what == "experts"
         return priced.seconds * self.slowest if on_device else priced.seconds
 
+    def _waited_s(self, device_s: float) -> float:
+        """For the host, in an eager layer. Unlike `max`, this takes the arrays of a spell."""
+        behind_s = self._launch_s - device_s - self._gaps_s
+        return self._gaps_s + behind_s * (behind_s > 0)
+
     def _passes(self, step: Step) -> int:
         return len(step.passes) if len(self.parts) > 1 else 1
 
@@ -259,7 +284,7 @@ class StageCosts:
             else:
                 found.append(item)
         if each.eager and isinstance(part, LayerKind):
-            waited_s = self._launch_s - sum(map(self.paced_s, found))
+            waited_s = self._waited_s(sum(map(self.paced_s, found)))
             if waited_s > 0:
                 found.append(Priced("host", waited_s))
         return found

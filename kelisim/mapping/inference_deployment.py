@@ -16,13 +16,16 @@ from kelisim.mapping.machine import Machine
 from kelisim.mapping.stages import split_layers
 from kelisim.models.shape import LayerKind, Model
 from kelisim.scenario.inference_load import Load
+from kelisim.scenario.inference_rules import with_heads_padded
 from kelisim.scenario.parallel import Parallel, check_cuts
 from kelisim.scenario.requests import Ints
 from kelisim.scenario.scenario import Scenario
 from kelisim.units import GIB, format_memory
 
 # The driver's context, library workspaces and captured graphs.
-_RUNTIME_BYTES = 0.5 * GIB
+_RUNTIME_BYTES = 1.0 * GIB
+# The collective library's kernels, and the buffers of its channels.
+_COMMUNICATOR_BYTES = 1.5 * GIB
 _NARROWER: tuple[DType, ...] = ("fp8", "int8", "int4")
 
 StageParts = list[tuple[Cut, list[Part]]]
@@ -75,9 +78,14 @@ class Deployment:
         self.machine = Machine(scenario)
         self.parallel = parallel = scenario.parallel
         types = Precisions(
-            job.precision, job.activation_precision, job.value_precision, job.kv_precision
+            job.precision,
+            job.activation_precision,
+            job.value_precision,
+            job.kv_precision,
+            job.group_size,
         )
-        self.cut = Cut(scenario.model, types, parallel.tp, parallel.ep)
+        model = with_heads_padded(scenario.model, parallel.tp)
+        self.cut = Cut(model, types, parallel.tp, parallel.ep, scenario.stack.fused_epilogues)
         self.draft = _draft_cut(job.speculative.draft_model, self.cut) if job.speculative else None
         self.steps = Steps(self.machine, job, self.cut, self.draft)
         self.layers = self._split()
@@ -186,7 +194,8 @@ class Deployment:
     def _footprints(self, cut: Cut, tokens: int) -> list[Footprint]:
         job = self.job
         logits = min(tokens, job.max_batch * (1 + job.drafted))
-        other = 0.0 if self.scenario.stack.lossless else _RUNTIME_BYTES
+        other = _RUNTIME_BYTES + _COMMUNICATOR_BYTES * (cut.tp * self.parallel.pp > 1)
+        other *= not self.scenario.stack.lossless
         footprints = []
         for stage in self._parts(cut):
             weights = activations = full_kv = local_kv = 0.0
@@ -269,5 +278,5 @@ def _can_be_cut(cut: Cut) -> bool:
 
 def _draft_cut(model: Model, target: Cut) -> Cut:
     """A draft is cut like its target if it can be; otherwise every rank runs all of it."""
-    cut = Cut(model, target.types, target.tp)
+    cut = target._replace(model=model, ep=1)
     return cut if _can_be_cut(cut) else cut._replace(tp=1)

@@ -19,6 +19,8 @@ from kelisim.models.shape import LayerKind, Model
 _SAMPLING_BYTES_PER_LOGIT = 18
 _LOGIT_COPIES_BYTES = 2 + 4 + 4
 _VALUE_BYTES = 2
+# A group's bytes and its usual size: a 16-bit scale and zero point for int4, an fp8 scale for fp4.
+_SCALES: dict[DType, tuple[int, int]] = {"int4": (4, 128), "fp4": (1, 16)}
 
 Part = LayerKind | Literal["embedding", "receive", "head"]
 """`receive` opens a later stage, whose ranks each get a slice of the activations."""
@@ -30,6 +32,13 @@ class Precisions(NamedTuple):
     values: DType
     """Of all that is not quantised."""
     kv: DType
+    group_size: int | None = None
+
+    @property
+    def scale_bytes(self) -> float:
+        """For each quantised weight. Wider types have a scale for each row, which is negligible."""
+        group_bytes, usual = _SCALES.get(self.weights, (0, 1))
+        return group_bytes / (self.group_size or usual)
 
 
 class Skewed(NamedTuple):
@@ -49,6 +58,7 @@ class Cut(NamedTuple):
     types: Precisions
     tp: int = 1
     ep: int = 1
+    fused_epilogues: bool = False
 
     def items(self, part: Part, tokens: int) -> Iterator[Item]:
         for operator in self._operators(part, tokens):
@@ -90,7 +100,7 @@ class Cut(NamedTuple):
     def weight_bytes(self, part: Part) -> float:
         model = self.model
         matrices = sum(
-            linear.parameters * SIZE_BYTES[self._types_of(linear)[1]]
+            linear.parameters * (SIZE_BYTES[self._types_of(linear)[1]] + self._scale_bytes(linear))
             for linear in _linears(self._operators(part, 1))
         )
         if part == "embedding":
@@ -118,7 +128,7 @@ class Cut(NamedTuple):
     def _operators(self, part: Part, tokens: int) -> list[Operator]:
         shard = self._shard(tokens)
         if isinstance(part, LayerKind):
-            return layers.layer(shard, part)
+            return list(self._fused(layers.layer(shard, part)))
         if part == "embedding":
             return layers.embedding(shard)
         if part == "receive":
@@ -131,6 +141,21 @@ class Cut(NamedTuple):
             Pointwise("sampling", logits * _SAMPLING_BYTES_PER_LOGIT, 0),
         ]
 
+    def _fused(self, operators: Iterable[Operator]) -> Iterator[Operator]:
+        """A norm also adds the branch before it to the residual stream, and writes that back."""
+        for operator in operators:
+            if not isinstance(operator, Pointwise):
+                yield operator
+            elif operator.name in ("attention norm", "mlp norm"):
+                yield Pointwise(operator.name, 2 * operator.forward_bytes, 0)
+            elif operator.name == "rope" and self.fused_epilogues:
+                continue
+            elif not operator.name.endswith("residual"):
+                yield operator
+
+    def _scale_bytes(self, linear: Linear) -> float:
+        return self.types.scale_bytes * linear.quantised
+
     def _types_of(self, linear: Linear) -> tuple[DType, DType]:
         types = self.types
         return (types.arithmetic, types.weights) if linear.quantised else (types.values,) * 2
@@ -138,9 +163,15 @@ class Cut(NamedTuple):
     def _linear(self, linear: Linear) -> Iterator[Item]:
         def call(batch: float) -> Call:
             shape = linear.rows, linear.outputs, linear.inputs
-            return Call(
-                linear.name, Gemm(*shape, *self._types_of(linear), self.types.values, batch)
+            gemm = Gemm(
+                *shape,
+                *self._types_of(linear),
+                self.types.values,
+                batch,
+                prequantised=self.fused_epilogues,
+                scale_bytes=self._scale_bytes(linear),
             )
+            return Call(linear.name, gemm)
 
         if linear.experts and self.ep > 1:
             busiest = busiest_experts(linear.experts, self.ep, linear.batch * self.ep)

@@ -13,7 +13,12 @@ from kelisim.analysis.serving.view import serving_view
 from kelisim.errors import ScenarioError
 from kelisim.mapping.inference_deployment import Deployment
 from kelisim.run import inference_gaps
-from kelisim.run.inference_estimate import closed_form, estimated, totals_of
+from kelisim.run.inference_estimate import (
+    closed_form,
+    estimated,
+    refuse_if_none_is_served,
+    totals_of,
+)
 from kelisim.run.outcome import Gaps, Options, Outcome, Reconciliation
 from kelisim.scenario import loading
 from kelisim.scenario.inference_load import Load, draw_load
@@ -80,6 +85,7 @@ def reconcile(scenario: Scenario, options: Options) -> Reconciliation:
 
 
 def _play(deployment: Deployment, load: Load, options: Options) -> Served:
+    refuse_if_none_is_served(deployment, load)
     return serve(
         deployment, load, fold=options.fold, window=options.window, progress=options.progress
     )

@@ -25,6 +25,18 @@ def closed_form(deployment: Deployment, load: Load) -> analytic.Estimate | None:
     return analytic.estimate(deployment, load, served)
 
 
+def refuse_if_none_is_served(deployment: Deployment, load: Load) -> None:
+    """Such a run has no time or rate to report."""
+    requests = totals.request_counts(*deployment.rejections(load), 0)
+    if not requests.completed:
+        raise ScenarioError(
+            f"no request can be served: {'; '.join(requests.rejected_for)}. "
+            "Shorten the requests, or raise that limit.",
+            "inference",
+            deployment.scenario.origin.file,
+        )
+
+
 def totals_of(found: analytic.Estimate) -> Totals:
     return Totals(found.total_s, dict.fromkeys(BREAKDOWN_KEYS, 0.0) | found.seconds._asdict())
 
@@ -34,9 +46,8 @@ def estimated(deployment: Deployment, load: Load) -> Outcome:
     requests = totals.request_counts(rejection, reasons, 0)
     found = closed_form(deployment, load)
     if found is None:
+        refuse_if_none_is_served(deployment, load)
         problem = "separate prefill and decode pools have no closed form. Use `kelisim run`."
-        if not requests.completed:
-            problem = f"no request can be served: {'; '.join(requests.rejected_for)}."
         raise ScenarioError(problem, "inference", deployment.scenario.origin.file)
     input_len, output_len = load.input_len[rejection == 0], load.output_len[rejection == 0]
     later_tokens = float(output_len.mean()) - 1

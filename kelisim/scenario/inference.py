@@ -181,6 +181,9 @@ class Inference(Section):
         "stack and the device can, and 16 bits for int4.",
     )
     kv_precision: _Precision = Field("bf16", description="Of the KV cache. Default: 16 bits.")
+    group_size: Annotated[int, whole(1, 2**20)] | None = Field(
+        None, description="4-bit weights that share a scale. Default: 128 for int4, 16 for fp4."
+    )
 
     input_len: _Length | None = Field(
         None, description="Prompt tokens: a number, {mean, sigma} or {min, max}. Default: 512."

@@ -1,5 +1,6 @@
 """An inference job's defaults, and the combinations that cannot be served."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -42,6 +43,13 @@ def with_experts_placed(parallel: Parallel, model: Model) -> Parallel:
             f"in inference it is tp / ep ({expert_tp}). Leave this key out.", "parallel.expert_tp"
         )
     return parallel.model_copy(update={"expert_tp": expert_tp})
+
+
+def with_heads_padded(model: Model, tp: int) -> Model:
+    """Ranks that share a KV head may split its queries unevenly, and all wait for the fullest."""
+    if tp % model.kv_heads or tp > model.heads or not model.heads % tp:
+        return model
+    return model.model_copy(update={"heads": math.ceil(model.heads / tp) * tp})
 
 
 def with_defaults(job: InferenceJob) -> Inference:
@@ -168,7 +176,7 @@ def check(job: InferenceJob) -> None:
     for key, refused, reason in (*_machine_conflicts(job), *_server_conflicts(job)):
         if refused:
             raise ScenarioError(reason, key)
-    check_cuts(job.parallel, job.model, 1)
+    check_cuts(job.parallel, with_heads_padded(job.model, job.parallel.tp), 1)
 
 
 def _machine_conflicts(job: InferenceJob) -> Iterator[tuple[str, object, str]]:
@@ -268,6 +276,11 @@ def idle_settings(job: InferenceJob) -> Iterator[str]:
             i.shared_prefix_len and not i.prefix_cache,
             "no prefix cache",
         ),
+        (
+            "inference.group_size",
+            i.group_size != _preferences(stack).group_size and SIZE_BYTES[i.precision] >= 1,
+            "the weights have more than 4 bits",
+        ),
         ("system.seed", system.seed, "inference.seed seeds the load"),
         ("stack.overlap_slowdown", stack.overlap_slowdown != 1, "it is for training"),
     ):
@@ -277,6 +290,12 @@ def idle_settings(job: InferenceJob) -> Iterator[str]:
     for kind in ("dp", "cp", "ep"):
         if getattr(parallel.algorithms, kind) != "auto" and getattr(parallel, kind) > 1:
             yield f"parallel.algorithms.{kind} has no effect here: only tp ranks reduce."
+    if model.heads % parallel.tp:
+        yield (
+            f"tp {parallel.tp} does not divide the model's {model.heads} heads, so they are padded "
+            f"to {with_heads_padded(model, parallel.tp).heads}. DeepSpeed splits heads unevenly; "
+            "vLLM and TensorRT-LLM refuse to."
+        )
     if model.context and min(i.max_model_len, sum(i.longest())) > model.context:
         yield f"Requests run past the model's context of {model.context:,} tokens."
     if trace := i.requests:

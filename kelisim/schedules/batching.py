@@ -121,6 +121,12 @@ class Scheduler:
                 self.release(request)
         return left
 
+    def complete_quiet(self, batch: Batch, steps: int) -> None:
+        """The batch has run again and again, for at most its lane's `quiet_steps`."""
+        lane = self.lanes[batch.lane]
+        self.pool.free -= lane.pages_ahead(steps).item(-1)
+        lane.clock += steps
+
     def _next_gain(self, index: int) -> int:
         """Whole tokens, whose running mean is the expected number."""
         gain, self._owed[index] = divmod(self._owed[index] + self.rules.tokens_per_step, 1)

@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from kelisim.schedules.kv_pool import KvPool, Request
 
 
@@ -37,9 +40,9 @@ class Lane:
         self._pages_by_tick = [0] * self._block_size
         self._due: dict[int, dict[Request, None]] = {}
 
-    def cached(self) -> tuple[int, int]:
+    def cached(self, ahead: int = 0) -> tuple[int, int]:
         """The tokens that the next query of every member sees: all, and within the window."""
-        after = self.clock + 1
+        after = self.clock + 1 + ahead
         inside = self._inside_offsets + self._inside * after
         return self._offsets + self.size * after, inside + (self.size - self._inside) * self._window
 
@@ -51,6 +54,16 @@ class Lane:
             return self._pages_by_tick[self.clock % self._block_size]
         ticks = range(self.clock, self.clock + tokens)
         return sum(self._pages_by_tick[tick % self._block_size] for tick in ticks)
+
+    def quiet_steps(self) -> int:
+        """How many single tokens the members can gain before one ends or its seat changes."""
+        return min(self._due) - self.clock - 1
+
+    def pages_ahead(self, steps: int) -> NDArray[np.int64]:
+        """Taken by each of the next steps in all, beyond those that the first has taken."""
+        ticks = np.arange(self.clock, self.clock + steps) % self._block_size
+        taken: NDArray[np.int64] = np.array(self._pages_by_tick)[ticks].cumsum()
+        return taken - taken.item(0)
 
     def advance(self, tokens: int) -> list[Request]:
         """Give every member `tokens` more, and return those that have then ended."""

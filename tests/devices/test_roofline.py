@@ -235,7 +235,7 @@ def test_ten_times_the_binding_rate_gains_at_least_five_times(figure, kernel):
         ("compute_efficiency", gemm(8192, 8192, 16384), Attention(GROUPED, 1, 65536, 65536)),
         ("attention_efficiency", Attention(GROUPED, 1, 65536, 65536), gemm(8192, 8192, 16384)),
         ("memory_efficiency", Elementwise(1e10), Attention(GROUPED, 1, 65536, 65536)),
-        ("memory_efficiency", Attention(GROUPED, 64, 1, 65536), Elementwise(1, 1e12)),
+        ("attention_efficiency", Attention(GROUPED, 64, 1, 65536), Elementwise(1, 1e12)),
     ],
 )
 def test_half_a_stacks_efficiency_doubles_the_kernels_that_it_governs(efficiency, slowed, spared):

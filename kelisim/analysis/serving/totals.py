@@ -69,5 +69,3 @@ def rejection_warnings(requests: RequestCounts) -> Iterator[str]:
     count = requests.completed + requests.rejected
     for reason, rejected in requests.rejected_for.items():
         yield f"{rejected:,} of {count:,} requests were rejected: {reason}."
-    if not requests.completed:
-        yield "No request was served, so the times and rates say nothing."

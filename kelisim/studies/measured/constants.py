@@ -64,12 +64,18 @@ LIMITS: dict[str, dict[str, Limits]] = {
         "layer_overhead": Limits(1e-6, 0.02, 0.7),
         "collective_overhead": Limits(1e-7, 2e-3, 1.0),
         "sequence_overhead": Limits(1e-8, 2e-3, 1.2),
+        "prompt_overhead": Limits(1e-6, 0.1, 1.0),
+        "head_read_efficiency": Limits(0.05, 1.0, 0.5),
     },
 }
+_OF_SERVING = ("sequence_overhead", "prompt_overhead", "head_read_efficiency")
+_OF_NETWORKS = ("network_efficiency", "fabric_efficiency", "replica_spread")
 _NOT_OF = {
-    "training": ("sequence_overhead", "network_efficiency"),
-    "inference": ("fabric_efficiency", "replica_spread"),
+    "training": (*_OF_SERVING, "network_efficiency"),
+    "inference": (*_OF_NETWORKS, "head_read_efficiency"),
+    "inference by head": (*_OF_NETWORKS, "attention_efficiency"),
 }
+"""Each kind of stack is left with eight."""
 _SEEN_IN_WHOLE_RUNS = ("matrix_efficiency", "memory_efficiency")
 
 
@@ -134,8 +140,9 @@ def bearing_on(case: Case, catalog: Catalog) -> Iterator[Constant]:
         scenario = scenario_of(case, catalog)
         if scenario.stack.lossless:
             return
+        by_head = case.form == "inference" and scenario.stack.grouped_decode_from != 1
         for field in LIMITS["stacks"]:
-            if field not in _NOT_OF[case.form]:
+            if field not in _NOT_OF["inference by head" if by_head else case.form]:
                 yield Constant("stacks", scenario.stack.name, field, job=case.form)
         if not scenario.system.device.fitted_on:  # whole runs are all that is known of it
             yield from _of_device(catalog, device, "bf16", _SEEN_IN_WHOLE_RUNS)

@@ -1,0 +1,40 @@
+"""What a row of a table of inference runs leaves unsaid about its load and its server."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kelisim.errors import ScenarioError, unknown
+from kelisim.studies.measured.rows import Value
+
+_ROUNDS_OF_CLIENTS = 10
+"""Requests that each client of a closed loop sends."""
+_OUTPUT_SPREAD = 0.1
+"""Real clients drift apart. With equal outputs they would all send their prompts at once."""
+_MOST_SEATS = 256
+
+
+def load_of(settings: Mapping[str, Value]) -> dict[str, Any]:
+    mode, batch = settings.get("mode", "batch"), int(settings.get("batch", 1))
+    prompt, output = int(settings.get("input_len", 0)), int(settings.get("output_len", 0))
+    if mode not in ("batch", "concurrency"):
+        raise ScenarioError(unknown("mode", mode, ["batch", "concurrency"]), "mode")
+    if mode == "batch":
+        return {"batch": batch, "max_model_len": prompt + output}
+    if batch == 1:
+        return {"concurrency": 1, "count": 1, "max_model_len": prompt + output}
+    spread = int(_OUTPUT_SPREAD * output)
+    return {
+        "concurrency": batch,
+        "count": _ROUNDS_OF_CLIENTS * batch,
+        "output_len": {"min": output - spread, "max": output + spread} if spread else output,
+        "max_model_len": prompt + output + spread,
+    }
+
+
+def with_all_memory(settings: Mapping[str, Value]) -> dict[str, Any]:
+    """A row was run, so where the stack's defaults leave it no room, someone changed them."""
+    return {
+        "inference.memory_utilization": 1,
+        "inference.free_memory_fraction": 1,
+        "inference.max_batch": min(int(settings.get("batch", 1)), _MOST_SEATS),
+    }
