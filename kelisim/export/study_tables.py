@@ -77,7 +77,8 @@ def sweep(answer: Sweep) -> Iterator[RenderableType]:
     rows = answer.rows[:_MOST_ROWS]
     serving = "output_tokens_per_s" in rows[0]
     wanted = ("total_s", *_OF_SERVING) if serving else _OF_TRAINING
-    columns = [key for key in wanted if key in rows[0]]
+    moving = [key for key in ("devices", "global_batch") if _moves_unasked(answer, key)]
+    columns = [key for key in (*moving, *wanted) if key in rows[0]]
     notes = [_note(row, answer.best_plan) for row in rows]
     lines = (
         [*(as_text(row[key]) for key in answer.vary), *(shown(key, row[key]) for key in columns)]
@@ -88,6 +89,12 @@ def sweep(answer: Sweep) -> Iterator[RenderableType]:
     yield table(titles + [""] * any(notes), lines, "r" * len(titles) + "l" * any(notes))
     if left := len(answer.rows) - len(rows):
         yield f"{left:,} more rows are in what --output or --json gives."
+
+
+def _moves_unasked(answer: Sweep, figure: str) -> bool:
+    """The machine and the batch follow the plan, unless the scenario fixes them."""
+    varied = any(key.endswith(f".{figure}") for key in answer.vary)
+    return not varied and len({row.get(figure) for row in answer.rows} - {None}) > 1
 
 
 def _note(row: Row, best_plan: bool) -> str:

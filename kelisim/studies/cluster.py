@@ -1,7 +1,7 @@
 """A Dask distributed cluster, as an executor."""
 
 from collections.abc import Iterator
-from concurrent.futures import Executor
+from concurrent.futures import CancelledError, Executor
 from contextlib import contextmanager
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
@@ -18,6 +18,12 @@ def connect(address: str) -> Iterator[Executor]:
     try:
         _check_workers(client, address)
         yield client.get_executor(pure=False)
+    except Exception as error:
+        if client.status == "running" and not isinstance(error, CancelledError):
+            raise
+        raise ScenarioError(
+            f"the scheduler at {address} has stopped. Start it, and run this again.", "scheduler"
+        ) from None
     finally:
         client.close()  # the scheduler then drops what this client had asked for
 

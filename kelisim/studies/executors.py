@@ -62,7 +62,7 @@ def as_finished(
         try:
             result = future.result()
         except Exception as error:
-            if failed is None:
+            if failed is None or future.cancelled():
                 raise
             result = failed(given[index], error)
         yield index, result

@@ -157,6 +157,9 @@ def _tabled(grid: Grid, rows: list[Row], resumed: int) -> Sweep:
         warnings.append(f"{len(bad):,} of {len(rows):,} points have no result; their rows say why.")
     if len({row["global_batch"] for row in rows if "global_batch" in row}) > 1:
         warnings.append("the points' batches differ, so compare tokens_per_s and not total_s.")
+    machines = {row["devices"] for row in rows if "devices" in row}
+    if len(machines) > 1 and "system.devices" not in grid.vary:
+        warnings.append("the points' numbers of devices differ. To keep one, give system.devices.")
     if said := [row["warnings"] for row in rows if row.get("warnings")]:
         warnings.append(f"{len(said):,} of {len(rows):,} rows have warnings. The first: {said[0]}")
     return Sweep(vary=grid.vary, best_plan=grid.best_plan, rows=table, warnings=warnings)

@@ -133,6 +133,7 @@ class Batch:
     """The cuts of a family that suit one schedule and number of chunks."""
 
     def __init__(self, family: Family, overlaps: list[Training], cuts: Rows) -> None:
+        self._space = family.space
         self.cuts = [family.cuts[row] for row in cuts]
         self.variants = [
             training.model_copy(update=sharding)
@@ -156,6 +157,9 @@ class Batch:
         self._fullness: dict[tuple[Any, ...], Array] = {}
         self._states: dict[tuple[Any, ...], State] = {}
         self._middles: dict[bool, Middle] = {}
+
+    def accepts(self, training: Training) -> bool:
+        return self._space.accepts(self._machine.scenario.parallel, training)
 
     def fullness(self, training: Training) -> Array:
         """Of the fullest rank's memory, or of slow memory if that is fuller: 1 just fits."""

@@ -28,8 +28,10 @@ _FOR_A_TWIN, _FOR_OVERFLOW, _FOR_AN_UNTRIED_KIND = 0.03, 5.0, -0.01
 
 
 class Leaders:
-    """If the budget covers all candidates, all are played. Otherwise each round takes those that
-    look fastest, after correcting for how far off the closed forms were for plans of their kind.
+    """Plays all the candidates if the budget covers them, and otherwise the most promising.
+
+    Each round takes those that look fastest, after correcting for how far off the closed forms
+    were for the plans of their kind that have been played.
     """
 
     def __init__(self, space: Space, candidates: Sequence[Candidate], top: int) -> None:

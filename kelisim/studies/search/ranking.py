@@ -32,7 +32,9 @@ class _Costed(NamedTuple):
 
 
 class Ranking:
-    """Offload only ever adds time. So it is tried only for a plan that may not fit without it, and
+    """The time and fullness of each plan.
+
+    Offload only ever adds time. So it is tried only for a plan that may not fit without it, and
     that would be among the `keep` fastest if it did.
     """
 
@@ -68,9 +70,9 @@ class Ranking:
         for batch in family.pipelines():
             every = np.arange(len(batch.cuts))
             for variant in batch.variants:
-                totals_s = {each: self._cost(batch, _with(variant, each), every) for each in least}
-                known.append((batch, variant, totals_s))
-            self._note_values(batch)
+                valid = [each for each in least if batch.accepts(_with(variant, each))]
+                totals_s = {each: self._cost(batch, _with(variant, each), every) for each in valid}
+                known += [(batch, variant, totals_s)] * bool(valid)
         for batch, variant, totals_s in known:
             if min(each.min() for each in totals_s.values()) <= self._fastest_s[-1]:
                 self._offload_more(batch, variant, totals_s)
@@ -78,18 +80,22 @@ class Ranking:
     def _offload_more(
         self, batch: Batch, variant: Training, bounds_s: dict[tuple[str, ...], Array]
     ) -> None:
-        """`bounds_s` holds, for each kind of offload, the least that any more of it could take."""
+        """`bounds_s` holds, for each kind of offload, the least that any more of it could take.
+
+        It is NaN where a plan fits already, and so needs no more.
+        """
         for offload, total_s in bounds_s.items():
             fits = batch.fullness(_with(variant, offload)) <= SURELY_FITS
             bounds_s[offload] = np.where(fits, np.nan, total_s)
         for offload in self._space.offloads:
-            if offload in bounds_s:
+            with_less_s = [each for less, each in bounds_s.items() if {*less} < {*offload}]
+            if not with_less_s:
                 continue
-            bound_s = np.max([s for less, s in bounds_s.items() if {*less} < {*offload}], axis=0)
-            bounds_s[offload] = bound_s
+            bound_s = bounds_s[offload] = np.max(with_less_s, axis=0)
             if not (wanted := bound_s <= self._fastest_s[-1]).any():
                 continue
-            training = _with(variant, offload)
+            if not batch.accepts(training := _with(variant, offload)):
+                continue
             fullness = np.where(wanted, batch.fullness(training), np.inf)
             nearest = (fullness == fullness.min()) & (fullness < self._least_fullness)
             if len(rows := np.flatnonzero((fullness <= MAY_FIT) | nearest)):
@@ -100,18 +106,13 @@ class Ranking:
         total_s, fullness = batch.total_s(training, rows), batch.fullness(training)[rows]
         settings = {key: getattr(training, key) for key in _VARIED} | batch.split
         self._costed.append(_Costed(batch.cuts, settings, rows, total_s, fullness))
+        for key in self._space.brief.only:
+            values = [settings[key]] if key in settings else (c.settings[key] for c in batch.cuts)
+            self.used[key].update(getattr(value, "path", value) for value in values)
         self._least_fullness = min(self._least_fullness, fullness.min())
         if len(faster_s := total_s[(fullness <= SURELY_FITS) & (total_s < self._fastest_s[-1])]):
             self._fastest_s = np.sort(np.append(self._fastest_s, faster_s))[: self._keep]
         return total_s
-
-    def _note_values(self, batch: Batch) -> None:
-        for key in self._space.brief.only:
-            if key in _VARIED:
-                values = (getattr(variant, key) for variant in batch.variants)
-                self.used[key].update(getattr(value, "path", value) for value in values)
-            else:
-                self.used[key].update(cut.settings[key] for cut in batch.cuts)
 
 
 def _with(training: Training, offload: tuple[str, ...]) -> Training:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, get_args
 from kelisim.errors import ScenarioError
 from kelisim.scenario import training_rules as rules
 from kelisim.scenario.loading import as_written, load
-from kelisim.scenario.parallel import fill_machine
+from kelisim.scenario.parallel import Parallel, fill_machine
 from kelisim.scenario.scenario import Origin, Scenario
 from kelisim.scenario.training import Offload, Recompute, Training
 from kelisim.schedules.custom import CustomSchedule
@@ -49,7 +49,8 @@ class Space:
         self.origin = _without_plan(brief)
         """What every plan's scenario starts from."""
         self.draft = draft_of(self.origin)
-        self.training = self.draft.training_job().training
+        self._job = self.draft.training_job()
+        self.training = self._job.training
         self.refusals: list[tuple[Settings, ScenarioError]] = []
         fused = (
             self.training.flash_attention
@@ -157,16 +158,21 @@ class Space:
             given = self._any_batch(_PLAIN | choice)
             job = scenario.training_job()._replace(training=given)
             job = job._replace(training=rules.with_defaults(job))
-            try:
-                rules.check(job)
-            except ScenarioError as error:
-                self.refusals.append((vars(scenario.parallel) | choice, error))
+            if not self.accepts(scenario.parallel, job.training):
                 continue
             idle = {text.split()[0].removeprefix("training.") for text in rules.idle_settings(job)}
             # A setting that does nothing is kept only if the limits leave no way to turn it off.
             if all(all(self.brief.values(key, _BOTH)) for key in idle & choice.keys()):
                 valid.append(job.training)
         return valid
+
+    def accepts(self, parallel: Parallel, training: Training) -> bool:
+        try:
+            rules.check(self._job._replace(parallel=parallel, training=training))
+        except ScenarioError as error:
+            self.refusals.append((vars(parallel) | vars(training), error))
+            return False
+        return True
 
     def _any_batch(self, settings: Settings) -> Training:
         """Left to its default, the batch suits whatever the schedule is."""
@@ -184,9 +190,10 @@ class Space:
     def unused_limits(self, used: Mapping[str, set[Any]]) -> Iterator[str]:
         """Warnings for the values that were asked for and are in no plan."""
         for key, values in self.brief.only.items():
-            for value in values if key != "offload" else ():
-                if getattr(value, "path", value) not in used[key]:
-                    errors = [error for tried, error in self.refusals if tried.get(key) == value]
+            for value in values:
+                errors = [error for tried, error in self.refusals if tried.get(key) == value]
+                needless = key == "offload" and not errors
+                if getattr(value, "path", value) not in used[key] and not needless:
                     why = commonest(errors) if errors else "it would change nothing."
                     yield f"no plan has {key} {as_text(getattr(value, 'path', value))}: {why}"
 

@@ -63,10 +63,9 @@ def _no_valid_plan(space: Space) -> ScenarioError:
     lead = f"no plan on {space.draft.system.devices:,} devices is valid."
     if not space.refusals:
         return ScenarioError(f"{lead} Loosen the limits.", file=space.origin.file)
-    # The checks run from the coarsest to the finest, and the last is what nothing got past.
-    last = space.refusals[-1][1]
-    batch = [error for _, error in space.refusals if error.key == "training.global_batch"]
-    error = batch[-1] if batch else commonest([last, *(each for _, each in space.refusals)])
+    # Degrees are checked first, so another kind of refusal is of a plan that came nearer.
+    errors = [error for _, error in space.refusals]
+    error = commonest([each for each in errors if each.key.startswith("training.")] or errors)
     return ScenarioError(f"{lead} For one, {error}", file=space.origin.file)
 
 
