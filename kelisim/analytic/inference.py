@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kelisim.analytic.inference_steps import Pipeline, Seconds, Typical
+from kelisim.analytic.inference_steps import Pipeline, Seconds, Typical, abreast
 from kelisim.analytic.inference_stream import Offer, queue_s, steady_state
 from kelisim.mapping.inference_deployment import Deployment
 from kelisim.scenario.inference_load import Load
@@ -50,6 +50,10 @@ class _Steps(NamedTuple):
     number: float
     decodes: float
     prompt_tokens: float = 0
+    bursts: float = 0
+    """They come in so many bursts, of which each fills the pipeline anew."""
+    share: float = 1
+    """Or else at random, as this share of all steps."""
 
 
 def estimate(deployment: Deployment, load: Load, served: Ints) -> Estimate:
@@ -98,7 +102,7 @@ class _Server:
         self._preempts = job.preemption and self._seats > self._room_at_end
         if not self._preempts:
             self._seats = min(self._seats, self._room_at_end)
-        self._steps_each = (outputs[:: replicas * lanes] - 1) * (
+        self._steps_each = (outputs[::replicas] - 1) * (
             typical.decode_steps / max(1e-9, typical.output - 1)
         )
         self._longest_steps = (
@@ -117,11 +121,19 @@ class _Server:
         plan = [steps for steps in plan if steps.number > 0]
         turns = [self._time(steps) for steps in plan]
         seconds = Seconds().plus(*(t.times(s.number) for s, t in zip(plan, turns, strict=True)))
+        fills_s = [self._fill_s(steps) for steps in plan]
+        again_s = (s.bursts * max(0.0, f - fills_s[-1]) for s, f in zip(plan, fills_s, strict=True))
+        fill_s = max(fills_s) + sum(again_s)
+        seconds = seconds.plus(Seconds(bubble=fill_s))
         decoding = sum(each.number * each.decodes for each in plan)
         decode_s = sum(s.number * s.decodes * t.total for s, t in zip(plan, turns, strict=True))
         decode_s *= self._typical.decode_steps / decoding if decoding else 0
         tail_s = self._typical.decode_steps * turns[-1].total if self._typical.alike else decode_s
-        first_s = self._first_tokens_s(plan[0], turns[0].total, seconds.total - tail_s)
+        # The mean lane gets its first tokens halfway through the fill, and then waits out the rest.
+        late_s = fills_s[0] / (2 if self._lanes > 1 else 1)
+        first_s = self._first_tokens_s(plan[0], turns[0].total, seconds.total - tail_s - fills_s[0])
+        last_first_s, first_s = float(first_s[-1]) + fills_s[0], first_s + late_s
+        decode_s += (fills_s[0] - late_s) * bool(self._typical.decode_steps)
         running = self._running()
         prefill_s = sum(
             s.number * t.total for s, t in zip(plan, turns, strict=True) if s.prompt_tokens
@@ -131,17 +143,17 @@ class _Server:
             in_step = (
                 self._typical.alike or self._job.policy == "static" or running >= self._requests
             )
-            own_s = prefill_s * running / self._requests
+            own_s = prefill_s * running / self._requests * min(1.0, self._typical.decode_steps)
             decode_s += max(0.0, own_s - turns[0].total) / 2 if in_step else own_s
         ttft_s = self._waits_s(first_s, decode_s, turns[0].total * self._chunks())
         return Estimate(
-            seconds.plus(Seconds(bubble=self._fill_s(plan[-1], turns[-1]))),
+            seconds,
             sum(each.number for each in plan) * self._lanes,
             running * self._lanes,
             min(1.0, running / self._room_at_end),
             float(ttft_s.mean()),
             decode_s,
-            float(first_s[-1]),
+            last_first_s,
             self._typical.cached,
             self._preempts,
         )
@@ -150,14 +162,25 @@ class _Server:
         """Lanes empty towards the end; and a lone prompt's chunks follow each other."""
         if not steps.prompt_tokens and steps.decodes < 1:
             return self._pipeline.turn(max(1.0, self._lanes * steps.decodes), 1)
-        chunks = min(self._job.batches_in_flight, self._chunks()) if steps.prompt_tokens else 1
-        lanes = max(self._lanes, chunks)
+        lanes = self._abreast(steps)
         turn = self._pipeline.turn(lanes, steps.decodes, steps.prompt_tokens)
-        return turn.times(self._lanes / lanes)
+        if lanes >= self._lanes:
+            return turn.times(self._lanes / lanes)
+        # The lanes that stall behind a prompt decode meanwhile, in steps that are counted apart.
+        stalled_s = turn.total - self._pipeline.turn(lanes, steps.decodes).total
+        turn = self._pipeline.turn(self._lanes, steps.decodes, steps.prompt_tokens)
+        beside_s = self._pipeline.turn(self._lanes, steps.decodes).total
+        return turn.plus(
+            Seconds(bubble=max(0.0, beside_s + stalled_s * self._lanes / lanes - turn.total))
+        )
 
-    def _fill_s(self, steps: _Steps, turn: Seconds) -> float:
+    def _abreast(self, steps: _Steps) -> float:
+        chunks = min(self._job.batches_in_flight, self._chunks()) if steps.prompt_tokens else 1
+        return max(abreast(self._lanes, steps.share), chunks)
+
+    def _fill_s(self, steps: _Steps) -> float:
         """The last lane starts and ends later than the first."""
-        return turn.total * (self._lanes - 1) / self._job.batches_in_flight
+        return self._pipeline.fill_s(self._abreast(steps), steps.decodes, steps.prompt_tokens)
 
     def _running(self) -> float:
         """Prompts that are long for their outputs never let the batch fill."""
@@ -206,8 +229,10 @@ class _Server:
         first = self._first_wave(min(seats, self._requests))
         beside = max(0.0, running - max(1.0, self._prompts_in_a_step(running)))
         later, final = self._prefill(seats, beside), self._prefill(last, beside)
-        prefills = [first, later._replace(number=later.number * max(0, waves - 2))]
-        prefills.append(final._replace(number=final.number * (waves > 1)))
+        apart = steps_each >= (later.number if self._mixes else 1)
+        between = max(0, waves - 2)
+        prefills = [first, later._replace(number=later.number * between, bursts=between * apart)]
+        prefills.append(final._replace(number=final.number * (waves > 1), bursts=apart))
         decodes = self._requests * steps_each - sum(each.number * each.decodes for each in prefills)
         if self._mixes:
             pause = max(0, steps_each + self._chunks() - later.number)
@@ -229,7 +254,7 @@ class _Server:
         admitted = min(self._seats, self._room_at_start) if self._preempts else self._seats
         first = self._first_wave(admitted)
         prompts = self._requests - admitted + self._recomputed(admitted) / typical.fresh
-        spells = self._decode_spell(running)
+        spells = self._decode_spell(running * self._lanes)
         static = self._job.policy == "static"
         # Several requests may end in one step, and their successors' prompts then share the next.
         chances = max(1.0, spells - typical.decode_steps)
@@ -242,10 +267,11 @@ class _Server:
         decodes = self._requests * typical.decode_steps
         decodes -= first.number * first.decodes + later.number * later.decodes
         count = max(self._longest_steps, spells - later.number * self._mixes)
+        later = later._replace(share=later.number / ((later.number + count) or 1))
         return [first, later, _Steps(count, max(0.0, decodes / (count or 1)))]
 
     def _decode_spell(self, running: float) -> float:
-        """Steps from the end of the first wave's prompts to the end of the run."""
+        """Steps from the end of the first wave's prompts to the end of the run, in any lane."""
         typical, each = self._typical, self._steps_each
         if self._job.policy == "static":
             starts = np.arange(0, len(each), max(1, int(running)))

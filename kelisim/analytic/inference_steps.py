@@ -87,17 +87,31 @@ def causal_pairs(tokens: Floats | float, window: int) -> Floats:
     return pairs
 
 
+def abreast(lanes: float, share: float) -> float:
+    """How many long steps overlap in a pipeline, if this share of all steps is long, at random.
+
+    Batches cannot overtake, so a long step holds up every lane, and hides only those long steps
+    that follow it before its own lane comes round again.
+    """
+    return 1 + (lanes - 1) * min(1.0, share)
+
+
+def _slowest_replica(deployment: Deployment) -> int:
+    parallel, probe = deployment.parallel, deployment.steps.of(Mix(1, 1, 1))
+
+    def step_s(replica: int) -> float:
+        return sum(deployment.costs(replica, s).price(probe).seconds for s in range(parallel.pp))
+
+    return max(range(parallel.dp), key=step_s) if parallel.dp > 1 else 0
+
+
 class Pipeline:
     """The slowest replica's stages."""
 
     def __init__(self, deployment: Deployment, typical: Typical) -> None:
         self._deployment = deployment
         self._typical = typical
-        stages, probe = range(deployment.parallel.pp), deployment.steps.of(Mix(1, 1, 1))
-        replica = max(
-            range(deployment.parallel.dp),
-            key=lambda r: sum(deployment.costs(r, s).price(probe).seconds for s in stages),
-        )
+        stages, replica = range(deployment.parallel.pp), _slowest_replica(deployment)
         self._stages = [deployment.costs(replica, stage) for stage in stages]
         ranks = [deployment.ranks(replica, stage) for stage in stages]
         self._pairs = [
@@ -112,6 +126,16 @@ class Pipeline:
             if share and (mix.decodes or mix.pieces):
                 seconds = seconds.plus(self._turn(lanes, mix).times(share))
         return seconds
+
+    def fill_s(self, lanes: float, decodes: float, prompt_tokens: float = 0) -> float:
+        """How much later the last of `lanes` such batches ends than their turns alone would."""
+        fill_s = 0.0
+        for share, mix in self._mixes(decodes, prompt_tokens):
+            if lanes > 1 and share and (mix.decodes or mix.pieces):
+                prices, messages_s = self._way(mix)
+                legs_s = [price.seconds for price in prices] + messages_s
+                fill_s += share * min((lanes - 1) * max(legs_s), sum(legs_s) - max(legs_s))
+        return fill_s
 
     def _mixes(self, decodes: float, prompt_tokens: float) -> Iterator[tuple[float, Mix]]:
         """Whole batches, and the share of the steps that each stands for."""
@@ -142,14 +166,19 @@ class Pipeline:
         end = start + max(1, round(tokens))
         return [Piece(start, end, tokens >= typical.fresh / 2, tokens / (end - start))]
 
-    def _turn(self, lanes: float, mix: Mix) -> Seconds:
-        """A batch's way through all stages, or the slowest stage's work on all batches."""
+    def _way(self, mix: Mix) -> tuple[list[Price], list[float]]:
+        """A batch's time on each stage, and between them."""
         deployment = self._deployment
         step = deployment.steps.of(mix)
         prices = [stage.price(step) for stage in self._stages]
         size_bytes = deployment.cut.message_bytes(step.passes[0].tokens)
         overhead_s = deployment.machine.stack.collective_overhead
         messages_s = [pair.seconds("send_recv", size_bytes) + overhead_s for pair in self._pairs]
+        return prices, messages_s
+
+    def _turn(self, lanes: float, mix: Mix) -> Seconds:
+        """A batch's way through all stages, or the slowest stage's work on all batches."""
+        prices, messages_s = self._way(mix)
         stages_s = [price.seconds for price in prices]
         turn_s = max(sum(stages_s) + sum(messages_s), lanes * max(stages_s + messages_s))
         busy = Price(*(lanes * sum(column) / len(prices) for column in zip(*prices, strict=True)))

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from kelisim.analytic.inference_steps import Pipeline, Seconds, Typical
+from kelisim.analytic.inference_steps import Pipeline, Seconds, Typical, abreast
 
 _ROUNDS = 60
 _SETTLED = 1e-4
@@ -48,16 +48,19 @@ class Steady(NamedTuple):
 def steady_state(pipeline: Pipeline, typical: Typical, offer: Offer) -> Steady:
     """In overload there is none, and the batch comes out at least as large as its seats."""
     rate, lanes, seats, chunks, most_together, mixes = offer
-    step_s = pipeline.turn(lanes, 1).total
+    step_s = pipeline.turn(1, 1).total
     for _ in range(_ROUNDS):
         others = rate * typical.decode_steps * step_s
         beside, together = min(others, seats - 1), max(1.0, min(rate * step_s, most_together))
-        decode = pipeline.turn(lanes, beside + 1)
+        prompting = abreast(lanes, rate * step_s * chunks)
+        busy = abreast(lanes, others + rate * step_s * chunks)
+        decode = pipeline.turn(busy, beside + 1)
         tokens = together * typical.fresh / chunks
-        prefill = pipeline.turn(lanes, beside * mixes, tokens).times(chunks)
-        alone_s = pipeline.turn(lanes, beside * mixes).total
+        prefill = pipeline.turn(prompting, beside * mixes, tokens).times(chunks)
+        alone_s = pipeline.turn(prompting, beside * mixes).total
         added_s = max(0.0, prefill.total - chunks * alone_s) / together
-        prefilling, before_s = rate * added_s * min(1, seats - 1), step_s
+        stalls = lanes / max(prompting, min(lanes, chunks))
+        prefilling, before_s = rate * added_s * stalls * min(1, seats * lanes - 1), step_s
         if not typical.decode_steps:
             step_s = prefill.total
         elif prefilling < _CROWDED:

@@ -1,3 +1,6 @@
+import random
+from statistics import median
+
 import pytest
 
 import kelisim
@@ -5,6 +8,7 @@ from tests.support.serving import served
 
 VARIED = {"input_len": {"mean": 600, "sigma": 0.5}, "output_len": {"mean": 60, "sigma": 0.5}}
 FIXED = {"input_len": 600, "output_len": 60}
+STACK = {"base": "ideal", "lossless": False, "step_overhead": 3e-4, "layer_overhead": 3e-4}
 
 
 @pytest.mark.parametrize("parallel", [{}, {"tp": 4}, {"pp": 4}])
@@ -35,10 +39,36 @@ def test_a_lone_request_agrees_to_rounding_on_a_lossless_machine(parallel):
     ],
 )
 def test_the_closed_form_is_near_the_timeline(job, parallel, tolerance):
-    scenario = served(job, model="llama3-8b", stack="vllm-2025", parallel=parallel)
+    scenario = served(job, model="llama3-8b", stack=STACK, parallel=parallel)
     closed, played = kelisim.estimate(scenario), kelisim.simulate(scenario)
     assert closed.total_s == pytest.approx(played.total_s, rel=tolerance)
     assert closed.latency_s.mean == pytest.approx(played.latency_s.mean, rel=0.1 + 2 * tolerance)
+
+
+@pytest.mark.parametrize("batch", [2, 4, 12])
+def test_long_prompts_fill_a_pipeline_as_they_do_on_the_timeline(batch):
+    job = {"batch": batch, "input_len": 2000, "output_len": 2, "max_batched_tokens": 2000}
+    job |= {"policy": "prefill-first"}
+    result = kelisim.simulate(served(job, model="llama3-8b", parallel={"pp": 4}))
+    assert result.analytic.total_s == pytest.approx(result.total_s, rel=0.06)
+
+
+def pipeline(seed):
+    draw = random.Random(seed).choice
+    prompt, output, requests = draw([16, 600, 6000]), draw([1, 4, 24]), draw([2, 3, 8, 20])
+    varied = {"input_len": {"mean": prompt, "sigma": 0.3}, "output_len": {"min": 1, "max": output}}
+    job = draw([{"input_len": prompt, "output_len": output}, varied])
+    job |= draw([{"batch": requests}, {"concurrency": requests, "count": 2 * requests}])
+    job |= draw([{}, {"policy": "prefill-first"}, {"max_batch": 2}, {"max_batched_tokens": 1024}])
+    return served(job, model="llama3-8b", stack="ideal", parallel={"pp": draw([2, 4, 8])})
+
+
+def test_the_closed_form_is_near_the_timeline_for_random_pipelines():
+    results = [kelisim.simulate(pipeline(seed)) for seed in range(24)]
+    ratios = [result.analytic.total_s / result.total_s for result in results]
+    factors = [max(ratio, 1 / ratio) for ratio in ratios]
+    assert median(factors) < 1.08
+    assert max(factors) < 1.6
 
 
 def test_separate_pools_have_no_closed_form():

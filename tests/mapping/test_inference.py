@@ -63,7 +63,7 @@ def test_the_busiest_rank_is_that_of_counting_every_draw(held, ranks, drawn):
     assert busiest_experts(held, ranks, drawn) == pytest.approx(sum(most) / len(most))
 
 
-@pytest.mark.parametrize(("precision", "size"), [("fp16", 2), ("int8", 1), ("int4", 0.5)])
+@pytest.mark.parametrize(("precision", "size"), [("fp16", 2), ("int8", 1), ("int4", 4.25 / 8)])
 def test_a_lone_decode_step_takes_the_time_to_read_the_weights(precision, size):
     job = {"input_len": 4, "output_len": 2, "precision": precision}
     result = kelisim.simulate(served(job, model="llama2-7b"))

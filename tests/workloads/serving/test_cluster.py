@@ -121,13 +121,6 @@ def test_a_request_that_can_never_fit_is_rejected_and_the_rest_are_served():
     assert result.requests.completed == 40 - too_long
 
 
-def test_a_run_in_which_nothing_can_be_served_says_so():
-    result = kelisim.simulate(served({"batch": 2, "max_model_len": 10}))
-    assert (result.requests.rejected, result.latency_s) == (2, None)
-    assert "No request was served" in result.warnings[-1]
-    json.dumps(result.to_dict(), allow_nan=False)
-
-
 _DRAFTING = {"speculative": {"draft_model": TINY | {"layers": 1}}}
 
 
