@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: calibrate demo test lint traces picture
+.PHONY: bench calibrate demo test lint traces picture
 
 demo: .venv/.installed
 	@mkdir -p out
@@ -15,6 +15,9 @@ lint: .venv/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: .venv/.installed
+	$(BIN)/python benchmarks/run.py
 
 traces: .venv/.installed
 	$(BIN)/python traces/rebuild.py

@@ -76,15 +76,24 @@ class Breakdown:
             other_s[span.label.cause] += span.end_s - span.start_s
         other_s[self.finished_early] += self.timeline.total_s - line.spans[-1].end_s
         seconds = np.array([other_s[key] for key in BREAKDOWN_KEYS])
-        for label, count in Counter(span.label for span in work if not span.slowed).items():
-            inside = self.insides[label]
-            seconds += count * (np.diff(inside.edges_s) @ inside.shares)
-        for span in work:
-            if span.slowed:
-                inside = self.insides[span.label]
-                seconds += np.diff(self.clock(inside.edges_s, span)) @ inside.shares
+        seconds += self._work_s(work)
         transfers = [seat.transfer for seats in line.seats.values() for seat in seats]
         return DeviceTime(line, weight, work, pauses, waits, transfers, seconds)
+
+    def _work_s(self, work: list[Span]) -> Times:
+        """Only a reused pass that was slowed divides its time unlike the others with its label."""
+        seconds = np.zeros(len(BREAKDOWN_KEYS))
+        alike_s: dict[Kernels | Replay, float] = defaultdict(float)
+        for span in work:
+            if span.slowed and isinstance(span.label, Replay):
+                inside = self.insides[span.label]
+                seconds += np.diff(self.clock(inside.edges_s, span)) @ inside.shares
+            else:
+                alike_s[span.label] += span.end_s - span.start_s
+        for label, total_s in alike_s.items():
+            inside = self.insides[label]
+            seconds += total_s / (label.seconds or 1) * (np.diff(inside.edges_s) @ inside.shares)
+        return seconds
 
     def clock(self, at_s: Times, span: Span) -> Times:
         """When those moments of a span's undisturbed time came."""
@@ -112,11 +121,12 @@ class Breakdown:
         spans_s = np.array([(span.start_s, span.end_s) for span in device.work])
         outside = intervals.union(parts[0] for parts in moving.values())
         counts = device.label_counts.copy()
-        busy = []
-        for index in np.flatnonzero(intervals.shared_by_each(spans_s, outside) > 0):
-            span = device.work[index]
+        beside = np.flatnonzero(intervals.shared_by_each(spans_s, outside) > 0).tolist()
+        counts.subtract(device.work[index].label for index in beside)
+        reused = [index for index in beside if isinstance(device.work[index].label, Replay)]
+        busy = [spans_s[np.setdiff1d(beside, reused).astype(np.int64)]]
+        for span in map(device.work.__getitem__, reused):
             inside = self.insides[span.label]
-            counts[span.label] -= 1
             busy.append(self.clock(inside.kernel_edges_s, span))
             for kind, edges_s in inside.transfers_by_kind.items():
                 moving.setdefault(kind, []).append(self.clock(edges_s, span))

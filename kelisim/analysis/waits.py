@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from kelisim.analysis.figures import exposed_key
-from kelisim.engine.spans import Stall, Transfer
+from kelisim.engine.spans import Seat, Stall, Transfer
 
 
 class Wait(NamedTuple):
@@ -32,7 +32,7 @@ def waits_in(stall: Stall, stream: str) -> list[Wait]:
             waits.append(Wait(begun_s, transfer.end_s, transfer, True))
         if begun_s == start_s:
             return waits
-        seat = next((each for each in transfer.seats if each.channel.stream.name == stream), None)
+        seat = _seat_of(stream, transfer)
         ready_s = max(seat.ready_s, start_s) if seat else start_s
         if begun_s > ready_s:
             waits.append(Wait(ready_s, begun_s, transfer, False))
@@ -40,3 +40,10 @@ def waits_in(stall: Stall, stream: str) -> list[Wait]:
             return waits
         assert seat and isinstance(seat.cause, Transfer)
         transfer = seat.cause
+
+
+def _seat_of(stream: str, transfer: Transfer) -> Seat | None:
+    for seat in transfer.seats:
+        if seat.channel.stream.name == stream:
+            return seat
+    return None

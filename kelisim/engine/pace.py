@@ -57,5 +57,16 @@ class Pace:
         return stretched_s
 
 
+class EvenPace:
+    """The same for an operation all of which can be slowed, in plain arithmetic."""
+
+    def seconds_between(self, from_s: float, to_s: float, slowdown: float) -> float:
+        return (to_s - from_s) * slowdown
+
+    def reached(self, from_s: float, elapsed_s: float, slowdown: float) -> float:
+        return from_s + elapsed_s / slowdown
+
+
+EVEN = EvenPace()
 RIGID = Pace(np.zeros(1), np.zeros(1))
 """The pace of an operation that nothing slows."""

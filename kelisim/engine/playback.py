@@ -13,17 +13,18 @@ Each program is one SimPy process. A `Channel` is a stream of transfers, which d
 so needs no process of its own.
 """
 
-import gc
 import math
 from collections import deque
 from collections.abc import Generator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from simpy import Environment, Event, Process, Timeout
+from simpy.core import EmptySchedule
 
 from kelisim.engine.links import Leg, Links
-from kelisim.engine.pace import RIGID, Pace
+from kelisim.engine.pace import EVEN, RIGID, EvenPace, Pace
 from kelisim.engine.spans import Cause, Seat, Span, Stall, Transfer
 
 Wait = Event
@@ -63,17 +64,12 @@ class Engine:
 
     def play(self) -> None:
         """Run every program to its end."""
-        # Spans are made by the million and none is garbage, so collecting only costs time.
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
-            step, peek = self.env.step, self.env.peek
-            while peek() < math.inf:
+        step, events = self.env.step, 0
+        with suppress(EmptySchedule):
+            while True:
                 step()
-                self.events += 1
-        finally:
-            if was_collecting:
-                gc.enable()
+                events += 1
+        self.events += events
         stuck = [stream.plight() for stream, process in self._programs if process.is_alive]
         stuck += [channel.plight() for channel in self._channels if channel.busy]
         if stuck:
@@ -132,7 +128,7 @@ class Stream:
         # Only this stream posts to its channels, so with none pending nothing can slow this span.
         if not self._exposure or pace is RIGID:
             return Timeout(self._env, seconds)
-        self._running = _Pliant(self._env, span, seconds, pace or Pace.even(seconds), self.slowdown)
+        self._running = _Pliant(self._env, span, seconds, pace or EVEN, self.slowdown)
         self._running.retime(self._disturbers > 0)
         return self._running.done
 
@@ -173,7 +169,7 @@ class _Pliant:
     """A running operation that is timed anew whenever a transfer beside it starts or ends."""
 
     def __init__(
-        self, env: Environment, span: Span, seconds: float, pace: Pace, slowdown: float
+        self, env: Environment, span: Span, seconds: float, pace: Pace | EvenPace, slowdown: float
     ) -> None:
         self.done = Event(env)
         self._env = env

@@ -1,4 +1,4 @@
-"""What playback leaves behind. `label` and `place` are the caller's; the engine never reads them."""
+"""What playback leaves behind. `label` and `place` are the caller's, and mean nothing here."""
 
 from collections.abc import Sequence
 from typing import Any

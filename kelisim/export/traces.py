@@ -1,9 +1,7 @@
 """Choosing a trace format, and writing a view in it."""
 
-import gc
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
@@ -37,18 +35,6 @@ def trace_format(path: str | os.PathLike[str], asked: str | None = None) -> Trac
         ".json (Chrome), with .gz after either to compress it, or give --trace-format.",
         file=os.fspath(path),
     )
-
-
-@contextmanager
-def collection_paused() -> Iterator[None]:
-    """A trace makes no garbage cycles, and looking through a timeline for them doubles its cost."""
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 def write_trace(view: "TraceView", path: str | os.PathLike[str], format: str | None = None) -> None:

@@ -14,6 +14,7 @@ from kelisim.analysis.usage import LinkLoad, collective_table, kernel_table
 from kelisim.analysis.view import training_view
 from kelisim.analytic.placement import nearest_schedule
 from kelisim.analytic.training import estimate_memory, estimate_time
+from kelisim.collector import collection_paused
 from kelisim.mapping.layers import padded_vocab
 from kelisim.mapping.layout import Layout
 from kelisim.mapping.machine import Machine
@@ -29,6 +30,7 @@ from kelisim.workloads.training import TrainingStep
 _SECONDS_A_DAY = 86_400
 
 
+@collection_paused()
 def simulate(scenario: Scenario, options: Options) -> Outcome:
     layout = Layout(Machine(scenario))
     return _outcome(layout, Breakdown(TrainingStep(layout, fold=options.fold).play()), options)
@@ -88,6 +90,7 @@ def gaps(scenario: Scenario, options: Options) -> Gaps:
     )
 
 
+@collection_paused()
 def reconcile(scenario: Scenario, options: Options) -> Reconciliation:
     layout = Layout(Machine(scenario))
     breakdown = Breakdown(TrainingStep(layout, fold=options.fold).play())

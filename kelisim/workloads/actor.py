@@ -103,7 +103,8 @@ class Actor:
             for message in scene.incoming:
                 if (transfer := pipe.receive(message, turn)) is not None:
                     self._arrivals.append(transfer)
-                    yield stream.wait(transfer)
+                    if not transfer.ended:
+                        yield stream.wait(transfer)
             begin = 0
             if index in script.cues:
                 for position, cues in sorted(script.cues[index].items()):

@@ -12,6 +12,7 @@ from kelisim.workloads.timeline import RankClass
 _SAMPLED_GROUPS = 8
 _SAMPLE_BYTES = 64e6
 _EVEN = 1.001
+_MOST_PARTED_LAYER_PASSES = 20_000
 
 
 def rank_classes(machine: Machine, *, fold: bool) -> list[RankClass]:
@@ -114,11 +115,26 @@ def _replica_sets(machine: Machine) -> list[tuple[Ranks, str]]:
     # Experts tie several replicas together, and those are split off as one.
     tied = machine.grid.lockstep // (parallel.tp * parallel.cp)
     sets = np.arange(parallel.dp).reshape(-1, tied)
-    if not imperfect or len(sets) == 1:
-        return [(sets.ravel(), "")]
-    split = np.isin(machine.grid.ranks, imperfect).any(axis=(0, 2, 3)).reshape(-1, tied).any(axis=1)
-    own = [(replicas, f", {_named(replicas)}") for replicas in sets[split]]
-    return own if split.all() else [*own, (sets[~split].ravel(), ", other replicas")]
+    split = np.zeros(len(sets), bool)
+    if imperfect and len(sets) > 1:
+        hit = np.isin(machine.grid.ranks, imperfect).any(axis=(0, 2, 3))
+        split = hit.reshape(-1, tied).any(axis=1)
+    found = [(replicas, f", {_named(replicas)}") for replicas in sets[split]]
+    offsets = _offsets_in_nodes(machine, sets)
+    for offset in dict.fromkeys(offsets[~split].tolist()):
+        alike = sets[~split & (offsets == offset)]
+        name = _named(alike[0]) + " and alike" * (len(alike) > 1)
+        found.append((alike.ravel(), f", {name if offsets.any() else 'other replicas'}"))
+    return found if len(found) > 1 else [(sets.ravel(), "")]
+
+
+def _offsets_in_nodes(machine: Machine, sets: Ranks) -> Ranks:
+    """Replicas that nodes cut in different places run differently, so a small step parts them."""
+    scenario = machine.scenario
+    offsets: Ranks = machine.grid.ranks[0, sets[:, 0], 0, 0] % scenario.system.devices_per_node
+    microbatches = scenario.training_job().training.microbatches(scenario.parallel.dp)
+    layer_passes = scenario.model.layers * microbatches * len(set(offsets.tolist()))
+    return offsets * (_cut_unevenly(machine) and layer_passes <= _MOST_PARTED_LAYER_PASSES)
 
 
 def _named(replicas: Ranks) -> str:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
+from kelisim.collector import collection_paused
 from kelisim.engine.playback import Engine
 from kelisim.errors import ScenarioError
 from kelisim.mapping.layout import Layout
@@ -33,8 +34,9 @@ class TrainingStep:
         self._scripts = [_script(layout, rank, list(turns)) for rank, turns in enumerate(schedule)]
         self._collectives = {script.rank: script.collectives() for script in self._scripts}
 
+    @collection_paused()
     def play(self, without: Relief | None = None, *, reuse: bool | None = None) -> Timeline:
-        """`reuse` forces blocks to be reused or unrolled; by default they unroll where they must."""
+        """`reuse` forces blocks to be reused or unrolled; by default they unroll if they must."""
         machine = self._layout.machine
         wiring = Wiring(machine, self._classes, self._collectives, without)
         engine = Engine(wiring.links.capacity)

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 from kelisim.catalog import Catalog, Figures
+from kelisim.devices.device import Device
 from kelisim.devices.dtypes import SIZE_BYTES
 from kelisim.network.parts import Nic, ScaleUp
 from kelisim.scenario.catalog_files import KINDS
@@ -76,7 +77,6 @@ _NOT_OF = {
     "inference by head": (*_OF_NETWORKS, "attention_efficiency"),
 }
 """Each kind of stack is left with eight."""
-_SEEN_IN_WHOLE_RUNS = ("matrix_efficiency", "memory_efficiency")
 
 
 class Constant(NamedTuple):
@@ -125,8 +125,10 @@ def bearing_on(case: Case, catalog: Catalog) -> Iterator[Constant]:
     settings = case.settings
     device = str(settings.get("device"))
     if case.form == "gemm":
-        yield from _of_device(catalog, device, str(settings["dtype"]), _SEEN_IN_WHOLE_RUNS)
-        yield from _of_device(catalog, device, "", ("sram_efficiency", "kernel_overhead"))
+        yield from _of_device(catalog, device, str(settings["dtype"]), ("matrix_efficiency",))
+        yield from _of_device(
+            catalog, device, "", ("memory_efficiency", "sram_efficiency", "kernel_overhead")
+        )
     elif case.form == "attention":
         dtype = str(settings.get("kv_dtype", settings["dtype"]))
         fields = ("attention_efficiency", "cache_efficiency", "attention_overhead")
@@ -144,18 +146,30 @@ def bearing_on(case: Case, catalog: Catalog) -> Iterator[Constant]:
         for field in LIMITS["stacks"]:
             if field not in _NOT_OF["inference by head" if by_head else case.form]:
                 yield Constant("stacks", scenario.stack.name, field, job=case.form)
-        if not scenario.system.device.fitted_on:  # whole runs are all that is known of it
-            yield from _of_device(catalog, device, "bf16", _SEEN_IN_WHOLE_RUNS)
-        else:
-            narrow = SIZE_BYTES.get(settings.get("precision"), 2) < 2  # type: ignore[arg-type]
-            for dtype in ("bf16", "fp8")[: 1 + (narrow and scenario.system.device.supports("fp8"))]:
-                yield Constant("devices", device, "sustained_efficiency", dtype)
+        yield from _of_running_device(
+            catalog, scenario.system.device, str(settings.get("precision"))
+        )
+
+
+def _of_running_device(catalog: Catalog, device: Device, precision: str) -> Iterator[Constant]:
+    """Whole runs show the rate that a device holds; of one with no kernel timings, more."""
+    line = (Device.named(name, catalog) for name in catalog.lineage(Device, device.name))
+    timed = [relative.name for relative in line if relative.fitted_on]
+    if not device.fitted_on:
+        yield Constant("devices", device.name, "memory_efficiency")
+    if not timed:
+        yield from _of_device(catalog, device.name, "bf16", ("matrix_efficiency",))
+        return
+    # The same chip with other memory holds the same rate, so its runs count for its relative.
+    yield Constant("devices", timed[0], "sustained_efficiency", "bf16")
+    if precision in ("fp8", "fp4") and device.supports("fp8"):
+        yield Constant("devices", timed[0], "sustained_efficiency", "fp8")
 
 
 def _of_device(
     catalog: Catalog, name: str, dtype: str, fields: tuple[str, ...]
 ) -> Iterator[Constant]:
-    device = KINDS["devices"].named(name, catalog)
+    device = Device.named(name, catalog)
     for field in fields:
         value = getattr(device, field)
         if not isinstance(value, dict):

@@ -1,0 +1,17 @@
+"""Keeping Python's cycle collector out of the way of a timeline."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def collection_paused() -> Iterator[None]:
+    """A step's spans are made by the million and none is garbage, so looking only costs time."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
