@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from kelisim.analysis.tracks import Detail
+from kelisim.collector import collection_paused
 from kelisim.errors import ScenarioError, echo, unknown
 from kelisim.run import job
 from kelisim.run.outcome import Gaps, Options, Outcome, Progress, Reconciliation, Window
@@ -53,7 +54,7 @@ class Result(Outcome):
         The format follows the ending, `.pftrace` or `.json`, either with `.gz`. The default
         detail is the finest that opens at once.
         """
-        from kelisim.export.traces import collection_paused, trace_format, write_trace
+        from kelisim.export.traces import trace_format, write_trace
 
         if self.view is None:
             raise ScenarioError("an estimate has no timeline to write. Use simulate.")

@@ -1,5 +1,7 @@
 """The `kelisim` command. Each command imports what it needs when it runs."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -11,6 +13,7 @@ from kelisim.errors import ScenarioError
 
 _BAD_INPUT = 2
 _CLOSED_PIPE = 141
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 2_000_000
 
 app = typer.Typer(
     help="Simulate the timeline of distributed LLM training and inference.",
@@ -37,6 +40,11 @@ app.command()(parts.show)
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:  # the process is ours
+        # Searching a timeline for garbage, after it is played and at exit, is slow and finds none.
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # no array here is worth a thread
     try:
         app(arguments, prog_name="kelisim")
     except ScenarioError as error:
