@@ -267,6 +267,8 @@ class _Server:
         decodes = self._requests * typical.decode_steps
         decodes -= first.number * first.decodes + later.number * later.decodes
         count = max(self._longest_steps, spells - later.number * self._mixes)
+        if not self._preempts and running + 1 < admitted:  # a prompt is waiting until the last
+            count = self._longest_steps
         later = later._replace(share=later.number / ((later.number + count) or 1))
         return [first, later, _Steps(count, max(0.0, decodes / (count or 1)))]
 

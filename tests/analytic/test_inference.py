@@ -32,6 +32,11 @@ def test_a_lone_request_agrees_to_rounding_on_a_lossless_machine(parallel):
         (FIXED | {"concurrency": 16, "count": 64}, {}, 0.02),
         (VARIED | {"concurrency": 16, "count": 128}, {}, 0.06),
         (VARIED | {"batch": 64, "policy": "prefill-first", "max_batch": 16}, {}, 0.08),
+        (
+            VARIED | {"batch": 20, "output_len": {"min": 2, "max": 6}, "max_batched_tokens": 128},
+            {},
+            0.1,
+        ),
         (VARIED | {"rate": 6, "count": 200}, {}, 0.03),
         (VARIED | {"rate": 70, "count": 700, "input_len": 50, "output_len": 16}, {}, 0.03),
         (FIXED | {"rate": 150, "count": 500, "input_len": 40, "output_len": 1}, {}, 0.03),
