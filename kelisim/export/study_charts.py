@@ -63,8 +63,12 @@ def sweep_figure(sweep: Sweep, figure: str = "tokens_per_s", kind: str | None = 
     draw = _heat_map if kind == "heatmap" or (kind is None and len(keys) == 2) else _lines
     chart = draw(sweep, keys, figure)
     title = f"{named(figure).label} by {' and '.join(keys)}"
-    best = "<br><sub>each point with its own best plan</sub>" * sweep.best_plan
-    return chart.update_layout(template="plotly_white", title=_text(title) + best)
+    remarks = ["each point has its own best plan"] * sweep.best_plan
+    sizes = {row["devices"] for row in sweep.rows} - {None}
+    if len(sizes) > 1 and "system.devices" not in sweep.vary:
+        remarks.append(f"the points have from {min(sizes):,} to {max(sizes):,} devices")
+    below = f"<br><sub>{'; '.join(remarks)}</sub>" if remarks else ""
+    return chart.update_layout(template="plotly_white", title=_text(title) + below)
 
 
 def _text(value: Any) -> str:
@@ -200,6 +204,7 @@ def frontier_figure(points: Sequence[FrontierPoint]) -> "Figure":
     each = "output tokens for a dollar" if points[0].output_tokens_per_usd else ""
     chart.update_xaxes(title_text="latency of a request, for each output token (ms)", type="log")
     chart.update_yaxes(title_text=each or "output tokens/s for each device", rangemode="tozero")
+    chart.update_xaxes(tickformat="~g")  # or 20 would read as 2
     misses = any(point.meets_slo is False for point in points)
     _note(chart, "labels count a replica's clients" + "; a hollow point misses the SLO" * misses)
     return chart.update_layout(

@@ -1,5 +1,6 @@
 """A Dask distributed cluster, as an executor."""
 
+import logging
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, Executor
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ PATIENCE_S = 10.0
 @contextmanager
 def connect(address: str) -> Iterator[Executor]:
     client = _client(address)
+    logging.getLogger("distributed.client").addFilter(_is_no_traceback)
     try:
         _check_workers(client, address)
         yield client.get_executor(pure=False)
@@ -26,6 +28,11 @@ def connect(address: str) -> Iterator[Executor]:
         ) from None
     finally:
         client.close()  # the scheduler then drops what this client had asked for
+        logging.getLogger("distributed.client").removeFilter(_is_no_traceback)
+
+
+def _is_no_traceback(record: logging.LogRecord) -> bool:
+    return record.exc_info is None
 
 
 def _client(address: str) -> Any:

@@ -10,6 +10,7 @@ import pytest
 
 import kelisim
 from kelisim.export.study_charts import sweep_figure
+from kelisim.studies import fingerprint
 from tests.support.commands import answer, command
 from tests.support.scenarios import SMALL, small
 
@@ -123,6 +124,7 @@ def test_the_same_command_resumes_after_a_signal(job, tmp_path, stop):
     assert b"Traceback" not in process.communicate(timeout=60)[1]
     with journal.open("a") as file:
         file.write('\n["a line that was cut sh')
+    fingerprint._release.cache_clear()  # as in a new process, if the source was edited meanwhile
     assert "were kept" in command(*arguments, "--jobs=1").err
     assert ",".join(row["global_batch"] for row in table(output)) == batches
 

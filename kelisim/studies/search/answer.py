@@ -4,10 +4,12 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from kelisim.run import job
-from kelisim.run.outcome import FORMAT, Options, Outcome
+from kelisim.run.outcome import FORMAT, Options, Outcome, Progress
 from kelisim.scenario.scenario import Scenario
 from kelisim.studies.search.brief import searched_keys
 
+STEPS = 200
+"""In which a search reports its progress."""
 _SWITCHES = ("sequence_parallel", "tp_overlap", "pp_overlap", "dp_overlap")
 
 
@@ -54,6 +56,16 @@ class Plan(Outcome):
 
 def play(scenario: Scenario) -> Plan:
     return Plan.of(job.simulate(scenario, Options()))
+
+
+def halves(progress: Progress | None) -> tuple[Progress | None, Progress | None]:
+    """For the two parts of a search, each of which counts in its own way."""
+    if progress is None:
+        return None, None
+    return (
+        lambda done, total: progress(STEPS * done // total // 2, STEPS),
+        lambda done, total: progress(STEPS * (total + done) // total // 2, STEPS),
+    )
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ class Replica(NamedTuple):
     """The scenario, but for the number of replicas."""
     name: str
     devices: int
+    stages: int
     usd_per_device_hour: float | None
 
     def scenario(self, replicas: int) -> Scenario:
@@ -54,6 +55,7 @@ def replicas(brief: Brief, prices: Mapping[str | None, float | None]) -> Iterato
                 as_written(origin, {brief.keys[key]: value for key, value in settings.items()}),
                 ", ".join([device, *shown] if device else shown),
                 cut["tp"] * cut["pp"] * own.cp,
+                cut["pp"],
                 price,
             )
 

@@ -18,7 +18,7 @@ from kelisim.studies.search.space import Space
 BUDGET_EVENTS = 270_000
 """Work is counted in events and not in seconds, so that every machine gives the same answer."""
 _EVENTS_TO_SET_UP = 800
-_ROUNDS = 8
+_ROUNDS, _LEAST_PLAYS, _TRIES_FOR_A_PLACE = 8, 3, 3
 _MARGIN = 1.12
 """The closed forms are seldom further than this from the timeline."""
 TWINS_WITHIN = 0.005
@@ -74,10 +74,9 @@ class Leaders:
     def _next_round(self) -> list[int]:
         best = self.best()
         short = self._top - len(best)
-        # Past the budget, go on only to fill the list; and not for ever.
-        if not self._plays_all and self._spent >= self._budget * (2 if short else 1) and best:
-            return []
-        if not self._plays_all and self._spent >= 4 * self._budget:
+        # Past the budget a few are still played, and a few more to fill the list.
+        owed = _TRIES_FOR_A_PLACE * max(self._top, _LEAST_PLAYS) if short else _LEAST_PLAYS
+        if not self._plays_all and self._spent >= self._budget and (~self._waiting).sum() >= owed:
             return []
         likely_s = self._estimate_s * self._time_factor
         open_ = self._waiting.copy()

@@ -1,6 +1,6 @@
 """The cheapest deployments that serve a load within its SLO, or the best on given devices."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from itertools import groupby
 from math import ceil, inf
@@ -11,7 +11,7 @@ from kelisim.run.outcome import Progress
 from kelisim.scenario.system import MOST_DEVICES
 from kelisim.schema import between
 from kelisim.studies.executors import as_finished
-from kelisim.studies.search.answer import Plan, Search
+from kelisim.studies.search.answer import Plan, Search, halves
 from kelisim.studies.search.brief import Brief
 from kelisim.studies.search.deployments import Replica, Trial, replicas, trial
 from kelisim.studies.search.frontier import frontier
@@ -25,7 +25,6 @@ _MOST_OVER_SMALLEST = 8
 """Where no replica meets the SLO, how much larger than the smallest that runs one may be."""
 _NEARLY_ALONE = 0.05
 """With so few requests on a replica, more replicas make none of them faster."""
-_STEPS = 100
 
 
 class _Sizing(NamedTuple):
@@ -50,15 +49,13 @@ def search(
     *,
     with_frontier: bool = True,
 ) -> Search:
-    def half(which: int) -> Progress | None:
-        return progress and (lambda n, of: progress(_STEPS * which + _STEPS * n // of, 2 * _STEPS))
-
+    first_half, second_half = halves(progress)
     options = sorted(replicas(brief, _prices(price)), key=_cost)
     has_slo = brief.draft.inference_job().inference.slo is not None
     if brief.devices:
-        sized = _on_devices(brief, brief.devices, options, executor, half(0))
+        sized = _on_devices(brief, brief.devices, options, executor, first_half)
     elif has_slo:
-        sized = _cheapest(brief, options, top, executor, half(0))
+        sized = _cheapest(brief, options, top, executor, first_half)
     else:
         raise ScenarioError(
             "search needs an SLO, like slo: {ttft: 500 ms, tpot: 50 ms}, or a number of devices.",
@@ -72,15 +69,21 @@ def search(
         raise ScenarioError(f"no deployment is valid. For one, {why}")
     good = sorted((each.plan for each in trials if not each.miss), key=_merit)[:top]
     closest = None if good else max(trials, key=_nearness)
-    running = [each.replica for each in sized if isinstance(each.best, Trial)]
+    ran = {each.replica.name for each in sized if isinstance(each.best, Trial)}
+    # A replica that is too large to be the cheapest may still be the fastest.
+    running = [each for each in options if each.name in ran or each.stages == 1]
+    running = [each for each in running if each.devices <= (brief.devices or inf)]
     played = sum(each.played for each in sized)
     return Search(
         evaluated=played,
         played=played,
         plans=good,
         closest=closest.plan if closest else None,
-        frontier=frontier(running, executor, half(1)) if with_frontier else [],
-        warnings=[_nothing_serves(closest)] if closest else good[0].warnings,
+        frontier=frontier(running, executor, second_half) if with_frontier else [],
+        warnings=[
+            *_refused_limits(brief, sized),
+            *([_nothing_serves(closest)] if closest else good[0].warnings),
+        ],
     )
 
 
@@ -192,6 +195,24 @@ def _is_hopeless(result: Trial | ScenarioError, count: int) -> bool:
         return "disaggregated" not in result.key and result.key != "parallel.dp"
     requests = result.plan.scenario.inference_job().inference.total_requests
     return not result.plan.memory.fits or result.in_flight < _NEARLY_ALONE or count >= requests
+
+
+def _refused_limits(brief: Brief, sized: Sequence[_Sized]) -> Iterator[str]:
+    """Warnings for the values that were asked for and that no deployment could run with."""
+    for short, values in brief.only.items():
+        for value in values if short != "dp" else ():
+            section = brief.keys[short].partition(".")[0]
+            own = [
+                each.best for each in sized if each.replica.origin.given[section][short] == value
+            ]
+            errors = [each for each in own if isinstance(each, ScenarioError)]
+            if len(errors) == len(own):
+                why = (
+                    commonest(errors)
+                    if errors
+                    else "its replica is too large, or leaves devices over."
+                )
+                yield f"no deployment has {short} {value}: {why}"
 
 
 def _nothing_serves(closest: Trial) -> str:

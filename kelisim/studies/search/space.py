@@ -203,7 +203,8 @@ def commonest(errors: Sequence[ScenarioError]) -> ScenarioError:
     by_key: dict[str, list[ScenarioError]] = defaultdict(list)
     for error in errors:
         by_key[error.key].append(error)
-    return max(by_key.values(), key=len)[0]
+    error = max(by_key.values(), key=len)[0]
+    return ScenarioError(error.problem, error.key)
 
 
 def _mode(degrees: Degrees) -> Settings:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from kelisim.errors import ScenarioError, echo
 from kelisim.run.outcome import Progress
-from kelisim.studies.search.answer import Search
+from kelisim.studies.search.answer import STEPS, Search
 from kelisim.studies.search.brief import Brief
 
 if TYPE_CHECKING:
@@ -29,15 +29,19 @@ def search(
         if brief.draft.inference:
             from kelisim.studies.search import serving
 
-            return serving.search(
+            found = serving.search(
                 brief, top, executor, progress, price, with_frontier=with_frontier
             )
-        if price is not None:
+        elif price is not None:
             raise ScenarioError(
                 "on given devices, the fastest plan is the cheapest. Leave this out.", "price"
             )
-        from kelisim.studies.search import training
+        else:
+            from kelisim.studies.search import training
 
-        return training.search(brief, top, executor, progress)
+            found = training.search(brief, top, executor, progress)
     except ScenarioError as error:
         raise error.in_file(brief.origin.file) from None
+    if progress:
+        progress(STEPS, STEPS)
+    return found

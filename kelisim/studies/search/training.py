@@ -7,28 +7,25 @@ import numpy as np
 
 from kelisim.errors import ScenarioError
 from kelisim.run.outcome import Progress
-from kelisim.studies.search.answer import Plan, Search
+from kelisim.studies.search.answer import Plan, Search, halves
 from kelisim.studies.search.brief import Brief
 from kelisim.studies.search.leaders import Leaders, fullness
 from kelisim.studies.search.ranking import MAY_FIT, Candidate, Ranking
 from kelisim.studies.search.space import Space, commonest
 from kelisim.units import format_memory
 
-_STEPS = 100
 _RIVALS_FOR_A_PLACE, _CANDIDATES_FOR_A_PLACE = 20, 600
 _NEAR_MISSES = 2
 
 
 def search(brief: Brief, top: int, executor: Executor, progress: Progress | None) -> Search:
-    def half(which: int) -> Progress | None:
-        return progress and (lambda n, of: progress(_STEPS * which + _STEPS * n // of, 2 * _STEPS))
-
+    first_half, second_half = halves(progress)
     space = Space(brief)
-    ranking = Ranking(space, _RIVALS_FOR_A_PLACE * max(top, 5), half(0))
+    ranking = Ranking(space, _RIVALS_FOR_A_PLACE * max(top, 5), first_half)
     if not len(ranking.total_s):
         raise _no_valid_plan(space)
     leaders = Leaders(space, _shortlist(ranking, _CANDIDATES_FOR_A_PLACE * max(top, 5)), top)
-    leaders.play(executor, half(1))
+    leaders.play(executor, second_half)
     if not leaders.played:
         raise leaders.refused[0]
     plans = leaders.best()
@@ -71,12 +68,17 @@ def _no_valid_plan(space: Space) -> ScenarioError:
 
 def _nothing_fits(closest: Plan) -> str:
     memory, slow_capacity = closest.memory, closest.scenario.system.slow_memory.capacity
-    needs, has, what = memory.peak_bytes, memory.capacity_bytes, "memory"
-    if slow_capacity and memory.slow_peak_bytes / slow_capacity > needs / has:
-        needs, has, what = memory.slow_peak_bytes, slow_capacity, "slow memory"
+    lacks = [
+        f"{format_memory(needs)} of {what}, which is {format_memory(needs - has)} "
+        f"({needs / has - 1:.1%}) more than its {format_memory(has)}"
+        for what, needs, has in (
+            ("memory", memory.peak_bytes, memory.capacity_bytes),
+            ("slow memory", memory.slow_peak_bytes, slow_capacity or np.inf),
+        )
+        if needs > has
+    ]
     return (
-        f"no plan fits. The closest needs {format_memory(needs)} of {what} on a device, which is "
-        f"{format_memory(needs - has)} ({needs / has - 1:.1%}) more than its {format_memory(has)}. "
+        f"no plan fits. With the closest, a device needs {'; and '.join(lacks)}. "
         "Add devices, or loosen the limits."
     )
 

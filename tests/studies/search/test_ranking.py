@@ -22,12 +22,20 @@ TROUBLE = {
 }
 CASES = {
     "dense": (16, {}, {}),
-    "experts": (8, EXPERTS | {"parallel.layers_per_stage": "balanced"}, {"expert_tp": [1, 2]}),
+    "experts": (
+        8,
+        EXPERTS | {"parallel.layers_per_stage": "balanced"},
+        {"expert_tp": [1, 2], "ep": [1, 4], "micro_batch": 1, "zero_stage": [0, 2, 3]},
+    ),
     "uneven nodes": (12, {"model.heads": 16, "parallel.order": "tp-cp-pp-dp"}, {}),
     "old stack": (8, {"stack": "megatron-2022", "training.zero_replicas": 2}, {}),
-    "trouble": (8, TROUBLE, {"zero_stage": [1, 2], "cp": 1}),
-    "offload": (4, {}, {"offload": [["weights", "optimizer"], ["activations"]]}),
-    "tight": (4, {"system.device.memory_capacity": "5 GiB"}, {"cp": 1, "zero_stage": [1, 3]}),
+    "trouble": (8, TROUBLE, {"zero_stage": [1, 2], "cp": 1, "overlap": True, "micro_batch": 1}),
+    "offload": (4, {}, {"cp": 1, "offload": [["weights", "optimizer"], ["activations"]]}),
+    "tight": (
+        4,
+        {"system.device.memory_capacity": "5 GiB"},
+        {"cp": 1, "zero_stage": [1, 3], "overlap": True},
+    ),
 }
 
 

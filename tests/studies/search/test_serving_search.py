@@ -66,9 +66,10 @@ def test_prices_choose_the_device(cheap):
 
 def test_an_slo_that_nothing_meets_gives_the_closest():
     changes = {"inference.slo.ttft": "1 us", "inference.count": 20}
-    found = kelisim.search(SERVICE, changes, only=ONLY, jobs=1)
+    found = kelisim.search(SERVICE, changes, only={"tp": [1, 3], "pp": 1}, jobs=1)
     assert (found.plans, found.closest.slo_attained) == ([], 0)
-    assert "0.0% of requests meet the SLO" in found.warnings[0]
+    assert "no deployment has tp 3" in found.warnings[0]
+    assert "0.0% of requests meet the SLO" in found.warnings[1]
 
 
 def test_it_needs_an_slo_or_devices():
