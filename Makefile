@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench calibrate demo test lint traces picture
+.PHONY: bench calibrate demo docs test lint traces picture
 
 demo: .venv/.installed
 	@mkdir -p out
@@ -29,6 +29,11 @@ calibrate: .venv/.installed
 	$(BIN)/kelisim calibrate $(MEASUREMENTS)/*.csv --afresh --output kelisim/fitted.yaml \
 		--report-only megatron-h100-2024 --report-only llama3-2024 --report-only caraml-2024 \
 		--report-only rocm-megatron-2025 --chart out/accuracy.html --json > out/calibration.json
+	$(BIN)/python docs/accuracy.py out/calibration.json out/accuracy.html
+
+docs: .venv/.installed
+	$(BIN)/python docs/reference.py
+	$(BIN)/python docs/rebuild.py
 
 picture: .venv/.installed
 	$(BIN)/python -m tests.support.screenshot traces/1f1b.pftrace.gz docs/images/1f1b.png \

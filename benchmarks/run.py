@@ -110,11 +110,12 @@ def measure(case: Case) -> Measure:
 
 def ranking_rate() -> float:
     """Plans ranked in a unit, without start-up and the leaders' timelines."""
+    from kelisim.scenario.loading import as_written
     from kelisim.studies.search.brief import read_brief
     from kelisim.studies.search.ranking import Ranking
     from kelisim.studies.search.space import Space
 
-    space = Space(read_brief(ROOT / "benchmarks/search.yaml"))
+    space = Space(read_brief(as_written(ROOT / "benchmarks/search.yaml"), frozenset(), None, ()))
     began_s = time.process_time()
     evaluated = len(Ranking(space, keep=100).total_s)
     return evaluated / (time.process_time() - began_s) * unit_s()

@@ -1,3 +1,4 @@
+import runpy
 import subprocess
 import sys
 
@@ -30,3 +31,10 @@ def test_only_the_output_of_our_own_commands_is_rewritten(tmp_path):
     assert rebuild("--check", page).returncode == 1
     assert rebuild(page).returncode == 0
     assert page.read_text() == f"{kept}unknown kind 'modles'. Did you mean 'models'?\n```\n"
+
+
+def test_the_scenario_reference_describes_every_key():
+    reference = runpy.run_path(ROOT / "docs" / "reference.py")
+    page = reference["PAGE"].read_text(encoding="utf-8")
+    assert page == reference["page"](), "run python docs/reference.py"
+    assert not [line for line in page.splitlines() if line.endswith("|  |")]

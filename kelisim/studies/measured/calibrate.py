@@ -22,9 +22,9 @@ from kelisim.studies.measured.records import records
 from kelisim.studies.measured.rows import Measurements, Row
 
 _FOLDS = 5
-_REACHES = (2.0, 2.0, 1.0, 0.5, 0.25)
+_REACHES = (2.0, 1.5, 0.75, 0.3)
 """How many spreads each round may move a constant: the model is linear only nearby."""
-_PLAYED_IN_ROUNDS = (0, 2, 4)
+_PLAYED_IN_ROUNDS = (1, 3)
 _NUDGE = 0.2
 _DIGITS = 4
 _WEIGHTS = {"training peak memory": 0, "inference power": 0, "TTFT with several clients": 0.15}

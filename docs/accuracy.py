@@ -1,0 +1,71 @@
+"""Writes the figures and the plot in accuracy.md from a calibration; `make calibrate` calls it.
+
+python docs/accuracy.py CALIBRATION.json CHART.html     (the plot needs chromium)
+"""
+
+import json
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import fmean
+
+from playwright.sync_api import sync_playwright
+
+PAGE = Path(__file__).with_name("accuracy.md")
+PLOT = PAGE.parent / "images" / "accuracy.png"
+_FIGURES = re.compile(r"(<!-- figures -->\n).*(<!-- end of figures -->)", re.DOTALL)
+_WHOLE_RUNS = ("training step time", "inference latency and TPOT")
+
+
+def _cells(errors: dict[str, float]) -> str:
+    shares = " | ".join(f"{errors[key]:.1%}" for key in ("median", "mean", "worst"))
+    return f"{errors['count']} | {shares} | {errors['bias']:+.1%}"
+
+
+def _head(title: str) -> str:
+    return f"\n| {title} | Values | Median | Mean | Worst | Bias |\n|{' --- |' * 6}"
+
+
+def _lines(fit: dict) -> Iterator[str]:
+    after = {name: errors for name, errors in fit["after"].items() if name != "inference power"}
+    yield _head("Set")
+    for name, errors in after.items():
+        yield f"| {name} | {_cells(errors['all'])} |"
+    for name in _WHOLE_RUNS:
+        yield f"| {name}, its whole source left out | {_cells(fit['source_left_out'][name]['all'])} |"
+    peers = [abs(row["error"]) for row in fit["rows"] if row["source"] == "korthikanti-2022"][:8]
+    optimus = after[_WHOLE_RUNS[1]]["by_source"]["optimus"]
+    memory = after["training peak memory"]["by_source"]["simumax-2026"]
+    yield "\n| The peers' own sets | Mean | Worst | The peers |\n| --- | --- | --- | --- |"
+    yield (
+        f"| Eight runs of Korthikanti et al. | {fmean(peers):.1%} | {max(peers):.1%} "
+        "| Calculon: 3.65%, worst 8.87% |"
+    )
+    yield (
+        f"| 22 Llama 2 latencies of Kundu et al. | {optimus['mean']:.1%} | {optimus['worst']:.1%} "
+        "| AIConfigurator, GenZ and llm-analysis at their defaults: 29%, 53%, 55% |"
+    )
+    yield f"| 14 allocator peaks of SimuMax | {memory['mean']:.1%} | {memory['worst']:.1%} | |"
+    for name in _WHOLE_RUNS:
+        yield _head(f"{name[0].upper()}{name[1:]}, by stack")
+        for stack, errors in after[name]["by_stack"].items():
+            yield f"| {stack} | {_cells(errors)} |"
+
+
+def _plot(chart: Path) -> None:
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        context = browser.new_context(viewport={"width": 1200, "height": 900}, offline=True)
+        page = context.new_page()
+        page.goto(chart.resolve().as_uri())
+        page.locator(".main-svg").first.screenshot(path=PLOT)
+        browser.close()
+
+
+if __name__ == "__main__":
+    figures = "\n".join(_lines(json.loads(Path(sys.argv[1]).read_text(encoding="utf-8"))))
+    text = PAGE.read_text(encoding="utf-8")
+    PAGE.write_text(_FIGURES.sub(lambda m: f"{m[1]}{figures}\n\n{m[2]}", text), encoding="utf-8")
+    _plot(Path(sys.argv[2]))

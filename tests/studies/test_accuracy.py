@@ -1,0 +1,62 @@
+"""Accuracy on a fixed subset of the measurements must not fall back."""
+
+import pytest
+
+from kelisim.catalog import SHIPPED
+from kelisim.studies.executors import open_executor
+from kelisim.studies.measured.rows import Measurements, read_measurements
+from kelisim.studies.measured.validate import validate
+from tests.support.shared import SHARED, needs_shared
+
+
+def errors(rows):
+    with open_executor(1) as executor:
+        summary = validate(Measurements(rows, []), SHIPPED, executor).summary
+    return {name: each.all for name, each in summary.items()}
+
+
+def table(name):
+    return read_measurements([SHARED / "measurements" / f"{name}.csv"]).rows
+
+
+def test_the_bundled_figures_from_papers():
+    rows = read_measurements([]).rows
+    korthikanti = [row for row in rows if "2205.05198" in row.source]
+    steps = errors(korthikanti)["training step time"]
+    assert steps.count == 8 and steps.mean <= 0.03 and steps.worst <= 0.06
+    others = errors([row for row in rows if row not in korthikanti])
+    assert all(each.mean <= 0.07 for each in others.values()) and len(others) == 2
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "every", "most_median_and_mean"),
+    [
+        ("training", 7, {"training step time": (0.05, 0.08)}),
+        ("inference", 9, {"inference latency and TPOT": (0.07, 0.11)}),
+        ("gemm", 1, {"GEMM in 16 bits": (0.07, 0.09), "GEMM in 8 bits": (0.07, 0.10)}),
+        ("attention", 1, {"attention": (0.08, 0.115)}),
+        (
+            "collectives",
+            1,
+            {"collectives in a node": (0.06, 0.09), "collectives across nodes": (0.06, 0.08)},
+        ),
+    ],
+)
+def test_every_nth_row(name, every, most_median_and_mean):
+    found = errors(table(name)[1::every])
+    for key, (median, mean) in most_median_and_mean.items():
+        assert found[key].misses == 0
+        assert found[key].median <= median and found[key].mean <= mean
+
+
+@needs_shared
+def test_the_allocators_peaks():
+    rows = [row for row in table("training") if row.source == "simumax-2026"]
+    assert errors(rows)["training peak memory"].mean <= 0.05
+
+
+@needs_shared
+def test_the_latencies_of_one_request():
+    rows = [row for row in table("inference") if row.source == "optimus"]
+    assert errors(rows)["inference latency and TPOT"].mean <= 0.05

@@ -1,0 +1,131 @@
+"""Measurements are made with planted constants, which the fit must find again."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+import yaml
+from pytest import approx
+
+import kelisim
+from kelisim.studies.measured import fitting
+from kelisim.studies.measured.constants import LIMITS
+from tests.support.commands import answer, command
+from tests.support.scenarios import SMALL
+from tests.support.shared import ROOT
+
+GEMMS = ["device,dtype,m,n,k,time_s"] + [
+    f"h100-sxm,bf16,{m},{n},{k},1"
+    for m, n, k in itertools.product((1, 32, 512, 8192), (256, 4096, 16384), (512, 8192))
+]
+STEPS = ["source,stack,layers,hidden,seq_len,global_batch,device,tp,step_time_s"] + [
+    f"lab {i % 2},megatron-core,4,{hidden},2048,{batch},h100-sxm,{tp},1"
+    for i, (hidden, batch, tp) in enumerate(itertools.product((1024, 4096, 8192), (1, 6), (1, 4)))
+]
+LINKS = ["device,op,ranks,bytes,time_s"] + [
+    f"a100-80gb,all_gather,{ranks},{size},1"
+    for ranks in (2, 4, 8)
+    for size in (2**10, 2**20, 2**30)
+]
+
+
+def calibrated(folder, lines, planted, *options, noise=0.0):
+    truth, table, output = folder / "truth.yaml", folder / "table.csv", folder / "fit.yaml"
+    truth.write_text(yaml.safe_dump(planted))
+    table.write_text("\n".join(lines))
+    rows = answer("validate", table, "--catalog", truth, "--jobs", 1)["rows"]
+    rng = random.Random(0)
+    times = (row["predicted"] * rng.lognormvariate(0, noise) for row in rows)
+    measured = (f"{line[:-1]}{time_s!r}" for line, time_s in zip(lines[1:], times, strict=True))
+    table.write_text("\n".join([lines[0], *measured]))
+    fit = answer("calibrate", table, "--output", output, "--jobs", 1, *options)
+    return fit, {each["name"]: each for each in fit["constants"]}, output
+
+
+def test_a_devices_constants_are_recovered(tmp_path):
+    planted = {
+        "matrix_efficiency": {"bf16": 0.6},
+        "memory_efficiency": 0.7,
+        "kernel_overhead": 6e-6,
+    }
+    fit, found, _ = calibrated(tmp_path, GEMMS, {"devices": {"h100-sxm": planted}})
+    assert found["devices.h100-sxm.matrix_efficiency.bf16"]["after"] == approx(0.6, rel=0.01)
+    assert found["devices.h100-sxm.memory_efficiency"]["after"] == approx(0.7, rel=0.01)
+    assert found["devices.h100-sxm.kernel_overhead"]["after"] == approx(6e-6, rel=0.01)
+    errors = [fit[when]["GEMM in 16 bits"]["all"]["mean"] for when in ("before", "after")]
+    assert errors[0] > 0.2 and errors[1] < 0.01
+
+
+def test_noise_leaves_an_honest_error_and_constants_near_the_truth(tmp_path):
+    planted = {"devices": {"h100-sxm": {"memory_efficiency": 0.7}}}
+    fit, found, _ = calibrated(tmp_path, GEMMS, planted, noise=0.05)
+    assert found["devices.h100-sxm.memory_efficiency"]["after"] == approx(0.7, rel=0.08)
+    assert 0.03 < fit["after"]["GEMM in 16 bits"]["all"]["mean"] < 0.07
+
+
+def test_a_links_constants_are_recovered_and_the_unseen_ones_named(tmp_path):
+    _, found, _ = calibrated(tmp_path, LINKS, {"scale_ups": {"nvswitch-2": {"efficiency": 0.55}}})
+    assert found["scale_ups.nvswitch-2.efficiency"]["after"] == approx(0.55, rel=0.02)
+    unseen = found["scale_ups.nvswitch-2.custom_latency"]
+    assert not unseen["determined"] and unseen["after"] == approx(unseen["before"], rel=1e-3)
+
+
+def test_a_stacks_constants_are_recovered_and_the_file_gives_them_to_a_run(tmp_path):
+    planted = {"step_overhead": 0.04, "collective_overhead": 2e-4, "compute_efficiency": 0.75}
+    fit, found, output = calibrated(tmp_path, STEPS, {"stacks": {"megatron-core": planted}})
+    for name in ("step_overhead", "collective_overhead"):
+        assert found[f"stacks.megatron-core.{name}"]["after"] == approx(planted[name], rel=0.05)
+    assert not found["stacks.megatron-core.fabric_efficiency"]["determined"]  # one node
+    assert fit["after"]["training step time"]["all"]["mean"] < 0.02
+    assert fit["source_left_out"]["training step time"]["all"]["count"] == len(STEPS) - 1
+
+    true, fitted = (
+        kelisim.simulate(kelisim.load(SMALL, catalog=file))
+        for file in (tmp_path / "truth.yaml", output)
+    )
+    assert fitted.total_s == approx(true.total_s, rel=0.02)
+    assert fitted.expected_error < 0.02
+    assert kelisim.simulate(fitted.to_dict()["scenario"]).total_s == fitted.total_s
+
+
+def test_a_source_that_is_only_reported_does_not_move_the_fit(tmp_path):
+    (table := tmp_path / "table.csv").write_text(
+        "source,device,dtype,m,n,k,time_s\nkept,h200,bf16,8192,8192,8192,0.002\n"
+    )
+    arguments = ("calibrate", table, "--output", tmp_path / "fit.yaml", "--jobs", 1)
+    alone = answer(*arguments)["constants"]
+    table.write_text(table.read_text() + "doubted,h200,bf16,8192,8192,8192,0.02\n")
+    both = answer(*arguments, "--report-only", "doubted")
+    assert both["constants"] == alone
+    assert len(both["rows"]) == 2
+    assert "no row has the source" in command(*arguments, "--report-only", "doubtde").err
+
+
+def test_an_input_is_never_overwritten(tmp_path):
+    (table := tmp_path / "table.csv").write_text("\n".join(GEMMS))
+    (own := tmp_path / "own.yaml").write_text("devices: {mine: {base: h200}}\n")
+    assert command("calibrate", table, "--catalog", own, "--output", own).code == 2
+    assert own.read_text() == "devices: {mine: {base: h200}}\n"
+
+
+def test_one_broken_measurement_does_not_drag_the_fit():
+    slopes = np.ones((21, 1))
+    model = fitting.Linear(np.zeros(1), np.append(np.full(20, -0.1), -3.0), slopes, np.ones(21))
+    one = np.ones(1)
+    prior = fitting.Prior(0 * one, one, -5 * one, 5 * one, ["only"])
+    assert fitting.solve(model, prior) == approx([0.1], abs=0.002)  # the mean is 0.24
+
+
+@pytest.mark.parametrize("table", LIMITS)
+def test_no_shipped_entry_has_more_than_eight_constants_or_one_out_of_bounds(table):
+    entries = yaml.safe_load((ROOT / "kelisim/fitted.yaml").read_text())[table]
+    assert entries
+    for figures in entries.values():
+        constants = {key: value for key, value in figures.items() if key in LIMITS[table]}
+        assert 0 < len(constants) <= 8
+        assert set(figures) - set(constants) <= {"fitted_on", "validation"}
+        for key, value in constants.items():
+            least, most, _ = LIMITS[table][key]
+            values = value.values() if isinstance(value, dict) else [value]
+            assert all(least <= each <= most for each in values)
