@@ -34,7 +34,8 @@ def _lines(fit: dict) -> Iterator[str]:
     for name, errors in after.items():
         yield f"| {name} | {_cells(errors['all'])} |"
     for name in _WHOLE_RUNS:
-        yield f"| {name}, its whole source left out | {_cells(fit['source_left_out'][name]['all'])} |"
+        left_out = fit["source_left_out"][name]["all"]
+        yield f"| {name}, its whole source left out | {_cells(left_out)} |"
     peers = [abs(row["error"]) for row in fit["rows"] if row["source"] == "korthikanti-2022"][:8]
     optimus = after[_WHOLE_RUNS[1]]["by_source"]["optimus"]
     memory = after["training peak memory"]["by_source"]["simumax-2026"]

@@ -53,7 +53,7 @@ class Stack(Entry):
     )
     fabric_efficiency: Efficiency = Field(
         1.0,
-        description="The same between nodes alone, where routes collide and others' traffic passes.",
+        description="The same between nodes alone, where routes collide and other jobs send.",
     )
     replica_spread: Annotated[float, between(0, 0.5)] = Field(
         0.0,

@@ -31,7 +31,7 @@ class Shard:
     fused: bool = True
     dropout: bool = False
     dispatch: bool = False
-    """Tokens travel to their experts; otherwise every rank has all tokens, and results are summed."""
+    """Tokens travel to their experts; else every rank has all tokens, and results are summed."""
     imbalance: float = 1.0
 
     @property

@@ -99,7 +99,7 @@ class Units:
         """Cross-entropy on each rank's share of the logits."""
         shard = self.shard
         narrow = shard.tokens * shard.vocab * shard.value_bytes
-        wide = shard.tokens * shard.vocab * _FP32_BYTES
+        wide: float = shard.tokens * shard.vocab * _FP32_BYTES
         # Widen, take the maximum, subtract and exponentiate, sum, divide; then scale and narrow.
         forward_bytes, backward_bytes, kept_bytes = narrow + 7 * wide, narrow + 3 * wide, wide
         if self._training.fused_loss:  # read for the sums, then overwrite with the gradient

@@ -118,7 +118,7 @@ def _replica_sets(machine: Machine) -> list[tuple[Ranks, str]]:
     split = np.zeros(len(sets), bool)
     if imperfect and len(sets) > 1:
         hit = np.isin(machine.grid.ranks, imperfect).any(axis=(0, 2, 3))
-        split = hit.reshape(-1, tied).any(axis=1)
+        split = np.asarray(hit.reshape(-1, tied).any(axis=1))
     found = [(replicas, f", {_named(replicas)}") for replicas in sets[split]]
     offsets = _offsets_in_nodes(machine, sets)
     for offset in dict.fromkeys(offsets[~split].tolist()):

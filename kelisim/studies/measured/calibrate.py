@@ -175,9 +175,8 @@ class _Stage:
             predicted[i].values.get(m, math.nan) if i in predicted else math.nan
             for i, m in self._values
         )
-        return np.log(
-            np.fromiter(values, float) / [self._rows[i].measured[m] for i, m in self._values]
-        )
+        measured = [self._rows[i].measured[metric] for i, metric in self._values]
+        return np.asarray(np.log(np.fromiter(values, float) / measured))
 
     def _predict(self, indices: Sequence[int], x: Array, *, timeline: bool) -> list[Prediction]:
         catalog = self._catalog.changed(self.changes(x))
