@@ -1,5 +1,6 @@
 """Where many runs are played: in this process, on every core, or on a Dask cluster."""
 
+import gc
 import os
 import signal
 import sys
@@ -154,5 +155,6 @@ def _follow_parent() -> None:
             parent.join()
             os._exit(1)
 
+    gc.freeze()  # or every collection would walk, and so copy, all that a fork inherited
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=exit_with_parent, daemon=True).start()
