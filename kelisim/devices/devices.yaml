@@ -1,5 +1,6 @@
 # Peaks are dense and link rates are per direction. On-chip bandwidths are stored per FLOP of
-# `peak_flops`, so that they follow it. docs/roofline.md explains the fitted constants.
+# `peak_flops`, so that they follow it. Efficiencies and overheads here are where the fit starts
+# from; `fitted.yaml` holds those that it found, and docs/roofline.md explains them.
 
 v100-32gb:
   description: NVIDIA V100 SXM2 with 32 GB of HBM2.

@@ -1,4 +1,5 @@
-# The latencies and efficiencies are fitted to timed collectives, as each entry's sources say.
+# Latencies and efficiencies come from timed collectives, as each entry's sources say. They are
+# where the fit starts from; `fitted.yaml` holds those that it found.
 
 nvswitch-2:
   description: NVLink 3 through NVSwitch, as in a DGX A100.
