@@ -38,11 +38,11 @@ def activation_bytes(plan: Plan, sizes: Activations, microbatches: Array) -> dic
     held = formulas.held(ranks, chunks, microbatches[..., None])
     units = np.einsum("...rc,rcu->...ru", held, plan.counts, order="F")
     kept = sizes.saved_bytes[..., None, :] * units
-    activations = kept[..., :HEAD].sum(axis=-1)
+    activations = kept[..., 1:HEAD].sum(axis=-1)
     slow = 0 * activations
     if "activations" in plan.offload:
         layer_bytes = sizes.saved_bytes[..., 1:HEAD].max(axis=-1, keepdims=True)
-        staying = np.minimum(activations, kept[..., EMBEDDING] + (_IN_TRANSIT + 1) * layer_bytes)
+        staying = np.minimum(activations, (_IN_TRANSIT + 1) * layer_bytes)
         slow, activations = activations - staying, staying
     if formulas.split:
         # ZB-H1 puts off more weight gradients on each rank; ZB-V, until the end, hardly any.
@@ -54,8 +54,10 @@ def activation_bytes(plan: Plan, sizes: Activations, microbatches: Array) -> dic
     present = plan.counts.sum(axis=1) > 0
     working = sizes.working_bytes[..., None, :] * present
     logits = sizes.saved_bytes[..., HEAD:] * present[:, HEAD] * (not formulas.split)
-    other = kept[..., HEAD] + np.maximum(
-        working[..., HEAD], working[..., :HEAD].max(axis=-1) - logits
+    other = (
+        kept[..., EMBEDDING]
+        + kept[..., HEAD]
+        + np.maximum(working[..., HEAD], working[..., :HEAD].max(axis=-1) - logits)
     )
     return {"activations": activations, "other": other, "slow": slow}
 

@@ -49,6 +49,7 @@ class Weights:
         self._table_parameters = table_parameters
         self._dense = [unit.dense_parameters for unit in units]
         self._experts = [unit.expert_parameters for unit in units]
+        self._borrowed = [unit.borrowed_parameters for unit in units]
         self._layers = [unit.role == "layer" for unit in units]
         self._alone = [tuple(int(other is unit) for other in units) for unit in units]
         self._counts = cache(self._count)
@@ -102,15 +103,17 @@ class Weights:
         gather = Collective("", "dp", "all_gather", self._counts(held)[0] * self._each.sent_weights)
         return sum(leg.latency_s for leg in machine.plan(gather, machine.siblings("dp", 0)).legs)
 
-    def fetch_s(self, training: Training, held: Held) -> float:
+    def fetch_s(self, training: Training, held: Held, borrowed: int = 0) -> float:
         """Of offloaded weights, to or from slow memory."""
         if "weights" not in training.offload:
             return 0.0
         sharded = training.zero_stage == 3 and self.prices.ranks == 1
-        return self.prices.host_s(self._held(held, sharded=sharded) * self._each.sent_weights)
+        parameters = self._held(held, sharded=sharded) + (0 if sharded else borrowed)
+        return self.prices.host_s(parameters * self._each.sent_weights)
 
     def unit_fetch_s(self, training: Training) -> list[float]:
-        return [self.fetch_s(training, held) for held in self._alone]
+        units = zip(self._alone, self._borrowed, strict=True)
+        return [self.fetch_s(training, held, borrowed) for held, borrowed in units]
 
     def optimizer_s(self, training: Training, held: Held) -> tuple[float, float]:
         """The update, and what moving offloaded state and weights adds to it."""

@@ -40,6 +40,8 @@ class Unit:
     """Kept from the input gradient until the weight gradient."""
     forward_working_bytes: float
     backward_working_bytes: float
+    borrowed_parameters: int = 0
+    """Used by it but kept by another: a tied head's table."""
 
     @property
     def parameters(self) -> int:
@@ -90,7 +92,10 @@ class Units:
         passes = [*map(plain.passes, layers.head(self.shard)), self._loss()]
         shares = self._model.tied_embeddings and beside_embedding
         dense = counts.norm_parameters(self._model) + (0 if shares else self.table_parameters)
-        return replace(self._unit("head", passes), dense_parameters=dense)
+        borrowed = self.table_parameters * shares
+        return replace(
+            self._unit("head", passes), dense_parameters=dense, borrowed_parameters=borrowed
+        )
 
     def _lower(self, operators: Iterable[Operator]) -> list[OperatorPasses]:
         return [self._lowering.passes(operator) for operator in operators]

@@ -20,6 +20,14 @@ from kelisim.scenario.training import Training
 from kelisim.schema import Section
 
 _DEFAULT_STACK = {"training": "megatron-core", "inference": "vllm-2025"}
+_STACK_KEYS_OF_ONE_JOB = {
+    "replica_spread": "training",
+    "sequence_overhead": "inference",
+    "prompt_overhead": "inference",
+    "grouped_decode_from": "inference",
+    "head_read_efficiency": "inference",
+    "fused_epilogues": "inference",
+}
 
 
 @dataclass(frozen=True)
@@ -143,7 +151,6 @@ class Scenario(Section):
                 f"Use {_DEFAULT_STACK[workload]}, or another from `kelisim list stacks`.",
                 "stack",
             )
-        if workload == "training" and self.stack.sequence_overhead:
-            raise ScenarioError("is for inference only. Remove it.", "stack.sequence_overhead")
-        if workload == "inference" and self.stack.replica_spread:
-            raise ScenarioError("is for training only. Remove it.", "stack.replica_spread")
+        for key, job in _STACK_KEYS_OF_ONE_JOB.items():
+            if job != workload and getattr(self.stack, key) != Stack.model_fields[key].default:
+                raise ScenarioError(f"is for {job} only. Remove it.", f"stack.{key}")

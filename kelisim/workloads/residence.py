@@ -46,23 +46,28 @@ def cue_weights(script: Script) -> None:
     if not (offloaded or gathered):
         return
     stays = list(_stays(script, keep_ends=gathered))
+
+    def borrowed(visit: Visit) -> int:
+        return 0 if gathered else visit.part.unit.borrowed_parameters  # FSDP's root stays
+
+    def held_bytes(visit: Visit) -> float:
+        return (visit.part.unit.parameters + borrowed(visit)) * layout.per_parameter.weights
+
     previous = OPENING
     for first, _, visit in stays:
         parts = [visit.part]
         starts: list[Start] = []
         if offloaded:
-            parameters = layout.parameters(parts, sharded=gathered)
+            parameters = layout.parameters(parts, sharded=gathered) + borrowed(visit)
             starts.append(_fetch("weights", parameters * layout.per_parameter.sent_weights))
         if gathered:
             starts += gather_weights(script, parts, starts[0] if starts else None)
         issued = previous if training.dp_overlap or not gathered else first
-        size_bytes = layout.parameters(parts) * layout.per_parameter.weights
-        script.cue(issued, Hold((("gathered", size_bytes),)), *starts)
+        script.cue(issued, Hold((("gathered", held_bytes(visit)),)), *starts)
         script.cue(first, *map(Await, starts))
         previous = first
     for _, last, visit in stays:
-        size_bytes = layout.parameters([visit.part]) * layout.per_parameter.weights
-        script.cue_first(last.next, Hold((("gathered", -size_bytes),)))
+        script.cue_first(last.next, Hold((("gathered", -held_bytes(visit)),)))
 
 
 def _stays(script: Script, *, keep_ends: bool) -> Iterator[tuple[Moment, Moment, Visit]]:

@@ -1,6 +1,7 @@
 import pytest
 
 import kelisim
+from tests.support.scenarios import small
 from tests.support.steps import ideal, run
 
 GIB = 2**30
@@ -72,3 +73,12 @@ def test_a_slow_memory_that_is_too_small_does_not_fit():
     assert result.memory.peak_bytes < result.memory.capacity_bytes
     assert not result.memory.fits
     assert "slow memory" in result.warnings[0]
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_an_offloaded_head_is_fetched_whether_or_not_it_shares_the_embeddings_table(tied):
+    scenario = small(model__tied_embeddings=tied, training__offload=["weights"], stack="ideal")
+    result = kelisim.simulate(scenario)
+    table_bytes = 2 * 32000 * 4096
+    fetches = [use for use in result.collectives if use.op == "from_host"]
+    assert sum(use.count for use in fetches if table_bytes <= use.bytes < 1.1 * table_bytes) == 4

@@ -87,3 +87,11 @@ def test_a_fused_loss_keeps_no_fp32_logits():
     )
     assert apart.memory.peak_bytes - fused.memory.peak_bytes == 2 * 2048 * 32000
     assert fused.total_s < apart.total_s
+
+
+@pytest.mark.parametrize(
+    "figure", [{"prompt_overhead": "1 ms"}, {"fused_epilogues": True}, {"grouped_decode_from": 0}]
+)
+def test_a_figure_that_only_serving_uses_is_refused_in_training(figure):
+    with pytest.raises(kelisim.ScenarioError, match="for inference only"):
+        small(stack=PLAIN | figure)
