@@ -39,3 +39,8 @@ def test_clients_draw_outputs_around_the_rows_even_past_the_context():
 @pytest.mark.parametrize("stack", SERVING)
 def test_eight_constants_of_a_stack_are_fitted(stack):
     assert sum(each.table == "stacks" for each in bearing_on(case(stack=stack), CATALOG)) == 8
+
+
+def test_serving_rows_fit_an_untimed_devices_memory_rate_but_not_its_matrix_rate():
+    constants = bearing_on(case(device="mi300x"), CATALOG)
+    assert [each.field for each in constants if each.table == "devices"] == ["memory_efficiency"]

@@ -146,9 +146,11 @@ def bearing_on(case: Case, catalog: Catalog) -> Iterator[Constant]:
         for field in LIMITS["stacks"]:
             if field not in _NOT_OF["inference by head" if by_head else case.form]:
                 yield Constant("stacks", scenario.stack.name, field, job=case.form)
-        yield from _of_running_device(
-            catalog, scenario.system.device, str(settings.get("precision"))
-        )
+        precision = str(settings.get("precision"))
+        for constant in _of_running_device(catalog, scenario.system.device, precision):
+            # Serving mostly waits for memory, and cannot tell slow kernels from a slow device.
+            if case.form == "training" or constant.field != "matrix_efficiency":
+                yield constant
 
 
 def _of_running_device(catalog: Catalog, device: Device, precision: str) -> Iterator[Constant]:
