@@ -1,4 +1,4 @@
-"""Runs the `$ kelisim` commands in the manual's console blocks, and rewrites their output.
+"""Runs our commands and examples in the manual's console blocks, and rewrites their output.
 
 python docs/rebuild.py [--check] [PAGE.md ...]
 """
@@ -15,7 +15,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 
 _BLOCK = re.compile(r"(?<=^```console\n).*?(?=^```$)", re.DOTALL | re.MULTILINE)
-_COMMAND_AND_OUTPUT = re.compile(r"^\$ (kelisim (?:.*\\\n)*.*)\n(?:(?!\$ ).*\n)*", re.MULTILINE)
+_COMMAND_AND_OUTPUT = re.compile(
+    r"^\$ ((?:kelisim |python examples/)(?:.*\\\n)*.*)\n(?:(?!\$ ).*\n)*", re.MULTILINE
+)
 _INPUT_FOLDERS = ("examples", "traces")
 _PROGRESS_BAR = "━"
 

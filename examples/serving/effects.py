@@ -73,6 +73,6 @@ EFFECTS = [
 ]
 
 if __name__ == "__main__":
-    print("| Speed-up | Measured | Simulated |\n| --- | --- | --- |")
+    print(f"{'speed-up':34}{'measured':>13}{'simulated':>11}")
     for effect in EFFECTS:
-        print(f"| {effect.name} | {effect.measured} | {effect.speedup():.2f} |")
+        print(f"{effect.name:34}{effect.measured:>13}{effect.speedup():11.2f}")

@@ -42,7 +42,7 @@ app.command()(parts.show)
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:  # the process is ours
         # Searching a timeline for garbage, after it is played and at exit, is slow and finds none.
-        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS, 0, 0)
         atexit.register(gc.freeze)
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # no array here is worth a thread
     try:
