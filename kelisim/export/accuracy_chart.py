@@ -43,6 +43,7 @@ def accuracy_figure(comparisons: Sequence[Comparison]) -> "Figure":
         template="plotly_white",
         height=_PANEL_PIXELS * rows + 120,
         title="Predicted against measured; the band is 10% either way",
+        margin_t=140,
         legend_title_text="device",
     )
     return figure
@@ -80,8 +81,12 @@ def _add_panel(
             **place,
         )
     unit = next(unit for ending, unit in _UNITS.items() if comparisons[0].metric.endswith(ending))
-    figure.update_xaxes(type="log", title_text=f"measured, {unit}", exponentformat="SI", **place)
-    figure.update_yaxes(type="log", title_text=f"predicted, {unit}", exponentformat="SI", **place)
+    figure.update_xaxes(
+        type="log", title_text=f"measured, {unit}", dtick=1, exponentformat="SI", **place
+    )
+    figure.update_yaxes(
+        type="log", title_text=f"predicted, {unit}", dtick=1, exponentformat="SI", **place
+    )
 
 
 def write_chart(comparisons: Sequence[Comparison], path: str | os.PathLike[str]) -> None:
