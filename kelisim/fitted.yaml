@@ -408,11 +408,11 @@ stacks:
       runs: {a100-80gb: 24, gh200: 1, mi250: 2}
       error: {a100-80gb: 0.033, gh200: 0.445, mi250: 0.25}
       ranges:
-        hidden: [2304, 6144]
+        hidden: [2048, 6144]
         tp: [1, 1]
-        pp: [8, 32]
-        devices: [8, 32]
-        seq_len: [1024, 1024]
+        pp: [1, 32]
+        devices: [4, 32]
+        seq_len: [1024, 2048]
       features: [1f1b, interleaved, zb-h1, zb-v]
   fsdp:
     compute_efficiency: 0.9327
@@ -488,12 +488,12 @@ stacks:
       runs: {b200: 14, h100-sxm: 8, mi300x: 1}
       error: {b200: 0.03, h100-sxm: 0.103, mi300x: 0.165}
       ranges:
-        hidden: [8192, 16384]
+        hidden: [2048, 18432]
         tp: [1, 8]
-        pp: [1, 2]
-        devices: [8, 8]
+        pp: [1, 16]
+        devices: [8, 16384]
         seq_len: [4096, 131072]
-      features: [1f1b, cp]
+      features: [1f1b, cp, fp8, interleaved, zero_stage 2]
   torchtitan:
     compute_efficiency: 0.9453
     attention_efficiency: 0.9878

@@ -1,11 +1,12 @@
 """An accelerator: its datasheet, its on-chip hierarchy, and a few constants fitted to kernels."""
 
-from typing import Annotated, ClassVar
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, model_validator
 
 from kelisim import units
-from kelisim.catalog import Entry
+from kelisim.catalog import SHIPPED, Catalog, Entry
 from kelisim.devices.dtypes import SIZE_BYTES, DType
 from kelisim.errors import ScenarioError
 from kelisim.schema import (
@@ -143,6 +144,18 @@ class Device(Entry):
     inherits_from: str = Field(
         "h100-sxm", description="The nearest relative, whose constants stand in for missing ones."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_after_its_relative(cls, given: Any, info: ValidationInfo) -> Any:
+        """A device of the user's own has its relative's constants as they are fitted today."""
+        if not isinstance(given, Mapping) or given.get("base"):
+            return given
+        relative = given.get("inherits_from", cls.model_fields["inherits_from"].default)
+        catalog: Catalog = info.context or SHIPPED
+        figures = catalog.figures(cls, relative) if relative else {}
+        constants = (key for key in figures if key.endswith(("_efficiency", "_overhead")))
+        return {key: figures[key] for key in constants} | dict(given)
 
     def supports(self, dtype: DType) -> bool:
         """Whether it can do arithmetic in this type. Weights can be stored in any."""

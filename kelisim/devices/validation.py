@@ -6,8 +6,12 @@ from kelisim.schema import Count, Positive, Section
 
 
 class Validation(Section):
-    fitted_on: tuple[str, ...] = Field((), description="The sources of the measured runs.")
-    runs: dict[str, Count] = Field(default_factory=dict, description="How many, by device.")
+    fitted_on: tuple[str, ...] = Field(
+        (), description="The sources of the runs that it was fitted on."
+    )
+    runs: dict[str, Count] = Field(
+        default_factory=dict, description="How many it was checked on, by device."
+    )
     error: dict[str, Positive] = Field(
         default_factory=dict,
         description="By device: the mean absolute relative error on runs kept out of the fit.",

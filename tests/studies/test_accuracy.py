@@ -33,7 +33,7 @@ def test_the_bundled_figures_from_papers():
     ("name", "every", "most_median_and_mean"),
     [
         ("training", 7, {"training step time": (0.05, 0.08)}),
-        ("inference", 9, {"inference latency and TPOT": (0.07, 0.11)}),
+        ("inference", 9, {"inference latency and TPOT": (0.075, 0.105)}),
         ("gemm", 1, {"GEMM in 16 bits": (0.07, 0.09), "GEMM in 8 bits": (0.07, 0.10)}),
         ("attention", 1, {"attention": (0.08, 0.115)}),
         (

@@ -92,7 +92,7 @@ def calibrate(
         if own[0].case.form in WHOLE_RUNS and len({row.source for row in own}) > 1:
             left_out += stage.held_out([row.source for row in own])
         constants += stage.report()
-        fitted = merged(stage.changes(stage.x), records(stage.fitted_rows, held_out, catalog))
+        fitted = merged(stage.changes(stage.x), records(own, stage.fitted_rows, held_out, catalog))
         entries, catalog = merged(entries, fitted), catalog.changed(fitted)
     if not constants:
         reason = next((f" The first: {each.reason}" for each in before if each.reason), "")

@@ -17,27 +17,31 @@ _LEAST_ERROR = 0.001
 
 
 def records(
-    rows: Sequence[Row], held_out: Sequence[Comparison], catalog: Catalog
+    rows: Sequence[Row], fitted: Sequence[Row], held_out: Sequence[Comparison], catalog: Catalog
 ) -> dict[str, dict[str, Figures]]:
-    """`rows` are those of one level that were fitted on."""
-    by_name: dict[str, list[Row]] = defaultdict(list)
-    for row in rows:
-        by_name[
-            str(row.case.settings["stack" if row.case.form in WHOLE_RUNS else "device"])
-        ].append(row)
-    if not rows or rows[0].case.form == "collectives":
+    """Of one level's `rows`. Those that were only reported validate a stack as much as the rest."""
+    if not fitted or fitted[0].case.form == "collectives":
         return {}
-    if rows[0].case.form not in WHOLE_RUNS:
-        return {"devices": {name: _kernels(name, own, catalog) for name, own in by_name.items()}}
+    if fitted[0].case.form not in WHOLE_RUNS:
+        by_device = _by(fitted, "device").items()
+        return {"devices": {name: _kernels(name, own, catalog) for name, own in by_device}}
+    predicted = {(each.source, each.id) for each in held_out if each.predicted}
+    checked = _by([row for row in rows if (row.source, row.id) in predicted], "stack")
     totals = grouped((each for each in held_out if each.set in _TOTALS), "stack")
-    return {
-        "stacks": {
-            name: {
-                "validation": _validation(own, totals[name], Stack.named(name, catalog), catalog)
-            }
-            for name, own in by_name.items()
+    stacks = {}
+    for name, own in _by(fitted, "stack").items():
+        validation = _validation(checked[name], totals[name], Stack.named(name, catalog), catalog)
+        stacks[name] = {
+            "validation": {"fitted_on": sorted({row.source for row in own})} | validation
         }
-    }
+    return {"stacks": stacks}
+
+
+def _by(rows: Sequence[Row], key: str) -> dict[str, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[str(row.case.settings[key])].append(row)
+    return groups
 
 
 def _kernels(name: str, rows: Sequence[Row], catalog: Catalog) -> Figures:
@@ -62,7 +66,6 @@ def _validation(
     features = {name for scenario in scenarios for name in accuracy.features(scenario)}
     by_device = dict(sorted(grouped(totals, "device").items()))
     return {
-        "fitted_on": sorted({row.source for row in rows}),
         "runs": {device: len({each.id for each in own}) for device, own in by_device.items()},
         "error": {
             d: max(_LEAST_ERROR, round(Errors.of(own).mean, 3)) for d, own in by_device.items()
