@@ -87,9 +87,8 @@ def read_table(
         if table is None:
             wanted = " and ".join(f"{spellings[key][0]}" for key in required)
             others = ", ".join(name for key in required for name in spellings[key][1:4])
-            raise ScenarioError(
-                f"has no header that names {wanted}. Other names will do: {others}."
-            )
+            advice = f"Other names will do: {others}." if others else "Add one."
+            raise ScenarioError(f"has no header that names {wanted}. {advice}")
         if len(table) > most_rows:
             raise _too_many(most_rows)
         if not len(table):

@@ -130,3 +130,8 @@ def test_names_stay_text_in_the_chart(tmp_path):
     page = chart.read_text(encoding="utf-8")
     assert "<b>x" not in page and "\\u003cb\\u003ex" not in page
     assert "script&gt;" in page
+
+
+def test_a_file_without_a_header_is_told_to_add_one(tmp_path):
+    (table := tmp_path / "bare.csv").write_text("h200,bf16,1,1,1,1\n")
+    assert command("validate", table).err.endswith("has no header that names device. Add one.\n")
