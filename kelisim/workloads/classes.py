@@ -12,7 +12,7 @@ from kelisim.workloads.timeline import RankClass
 _SAMPLED_GROUPS = 8
 _SAMPLE_BYTES = 64e6
 _EVEN = 1.001
-_MOST_PARTED_LAYER_PASSES = 20_000
+_MOST_PARTS, _MOST_PARTED_LAYER_PASSES = 16, 20_000
 
 
 def rank_classes(machine: Machine, *, fold: bool) -> list[RankClass]:
@@ -120,21 +120,30 @@ def _replica_sets(machine: Machine) -> list[tuple[Ranks, str]]:
         hit = np.isin(machine.grid.ranks, imperfect).any(axis=(0, 2, 3))
         split = np.asarray(hit.reshape(-1, tied).any(axis=1))
     found = [(replicas, f", {_named(replicas)}") for replicas in sets[split]]
-    offsets = _offsets_in_nodes(machine, sets)
-    for offset in dict.fromkeys(offsets[~split].tolist()):
-        alike = sets[~split & (offsets == offset)]
+    likeness = _likeness(machine, sets)
+    for number in dict.fromkeys(likeness[~split].tolist()):
+        alike = sets[~split & (likeness == number)]
         name = _named(alike[0]) + " and alike" * (len(alike) > 1)
-        found.append((alike.ravel(), f", {name if offsets.any() else 'other replicas'}"))
+        found.append((alike.ravel(), f", {name if likeness.any() else 'other replicas'}"))
     return found if len(found) > 1 else [(sets.ravel(), "")]
 
 
-def _offsets_in_nodes(machine: Machine, sets: Ranks) -> Ranks:
-    """Replicas that nodes cut in different places run differently, so a small step parts them."""
+def _likeness(machine: Machine, sets: Ranks) -> Ranks:
+    """A number for each set of replicas; those with the same one are folded together.
+
+    Replicas that nodes cut unevenly drift apart. As far as the step's size allows, they are all
+    parted, or else those that nodes cut in different places.
+    """
     scenario = machine.scenario
-    offsets: Ranks = machine.grid.ranks[0, sets[:, 0], 0, 0] % scenario.system.devices_per_node
-    microbatches = scenario.training_job().training.microbatches(scenario.parallel.dp)
-    layer_passes = scenario.model.layers * microbatches * len(set(offsets.tolist()))
-    return offsets * (_cut_unevenly(machine) and layer_passes <= _MOST_PARTED_LAYER_PASSES)
+    if _cut_unevenly(machine):
+        microbatches = scenario.training_job().training.microbatches(scenario.parallel.dp)
+        offsets = machine.grid.ranks[0, sets[:, 0], 0, 0] % scenario.system.devices_per_node
+        for numbers in (np.arange(len(sets)), offsets):
+            parts = len(set(numbers.tolist()))
+            layer_passes = parts * scenario.model.layers * microbatches
+            if parts <= _MOST_PARTS and layer_passes <= _MOST_PARTED_LAYER_PASSES:
+                return numbers
+    return np.zeros(len(sets), np.int64)
 
 
 def _named(replicas: Ranks) -> str:
