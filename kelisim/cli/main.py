@@ -4,10 +4,22 @@ import atexit
 import gc
 import os
 import sys
+from typing import Annotated
 
 import typer
 
-from kelisim.cli import measured, parts, runs, serving, studies
+from kelisim.cli import (
+    design,
+    inspection,
+    lifetime,
+    measured,
+    parts,
+    runs,
+    serving,
+    starting,
+    studies,
+    web,
+)
 from kelisim.cli.common import note
 from kelisim.errors import ScenarioError
 
@@ -31,12 +43,34 @@ app.command()(studies.compare)
 app.command()(studies.sweep)
 app.command()(studies.search)
 app.command()(serving.capacity)
+app.add_typer(design.app, name="design")
+app.add_typer(lifetime.app)
+app.add_typer(inspection.app)
 app.command()(measured.validate)
 app.command()(measured.calibrate)
 app.command()(parts.schedule)
 app.command()(parts.collective)
 app.command("list")(parts.list_entries)
 app.command()(parts.show)
+app.add_typer(starting.app)
+app.add_typer(web.app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"kelisim {version('kelisim')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -41,7 +41,8 @@ def run(
         Path | None, _file("--trace", "Write the timeline: .pftrace or .json, either with .gz.")
     ] = None,
     trace_format: Annotated[
-        str | None, typer.Option(metavar="perfetto|chrome", help="Default: by the file's ending.")
+        str | None,
+        typer.Option(metavar="perfetto|chrome|pytorch", help="Default: by the file's ending."),
     ] = None,
     detail: Annotated[
         Detail | None, typer.Option(help="Of the trace. Default: the finest that opens at once.")
@@ -75,12 +76,13 @@ def run(
     if topology_picture:
         _check_picture(topology_picture, loaded)
     if trace:
-        traces.trace_format(trace, trace_format)
+        traces.check_target(trace, trace_format)
     for output in filter(None, (trace, requests_csv, topology_picture)):
         if output.resolve() == scenario.resolve():
             raise ScenarioError(
                 "this is the scenario itself. Choose another name.", file=str(output)
             )
+    for output in filter(None, (requests_csv, topology_picture)):
         check_writable(output)
     with progress_bar("Playing") as progress:
         result = kelisim.simulate(

@@ -17,10 +17,10 @@ def capacity(
     as_json: AsJson = False,
 ) -> None:
     """The highest arrival rate that meets the SLO, with its range over seeds."""
-    from kelisim import api
+    import kelisim
     from kelisim.export.serving_tables import capacity_renderables
 
-    loaded = api.load(scenario, settings or (), catalog=catalog)
+    loaded = kelisim.load(scenario, settings or (), catalog=catalog)
     with progress_bar("Trying rates") as progress:
-        found = api.capacity(loaded, seeds=seeds, progress=progress)
+        found = kelisim.capacity(loaded, seeds=seeds, progress=progress)
     report(found, as_json, lambda: capacity_renderables(found), found.warnings)

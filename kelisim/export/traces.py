@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
 from kelisim.errors import ScenarioError, unknown
-from kelisim.export.output import whole_file
+from kelisim.export.output import check_writable, whole_file
 
 if TYPE_CHECKING:
     from kelisim.analysis.tracks import TraceView
@@ -35,6 +35,12 @@ def trace_format(path: str | os.PathLike[str], asked: str | None = None) -> Trac
         ".json (Chrome), with .gz after either to compress it, or give --trace-format.",
         file=os.fspath(path),
     )
+
+
+def check_target(path: str | os.PathLike[str], format: str | None = None) -> None:
+    """Refuse, before any long work, a trace that could not be written."""
+    trace_format(path, format)
+    check_writable(path)
 
 
 def write_trace(view: "TraceView", path: str | os.PathLike[str], format: str | None = None) -> None:

@@ -1,0 +1,1 @@
+"""The public surface. `kelisim/__init__.py` loads each part of it on first use."""

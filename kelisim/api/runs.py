@@ -1,0 +1,83 @@
+"""What can be asked of one scenario."""
+
+import os
+from dataclasses import dataclass
+
+from kelisim.analysis.tracks import Detail
+from kelisim.collector import collection_paused
+from kelisim.errors import ScenarioError, echo, unknown
+from kelisim.run import job
+from kelisim.run.outcome import Gaps, Options, Outcome, Progress, Reconciliation, Window
+from kelisim.scenario.loading import Source, load
+from kelisim.scenario.scenario import Scenario
+
+_DETAILS = ("stage", "layer", "kernel")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Outcome):
+    """The figures of one run or estimate, as attributes; `to_dict` gives the JSON form."""
+
+    def write_trace(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        format: str | None = None,
+        detail: Detail | None = None,
+    ) -> list[str]:
+        """Write the timeline for Perfetto, and return any warnings about what it leaves out.
+
+        The format follows the ending, `.pftrace` or `.json`, either with `.gz`. The default
+        detail is the finest that opens at once.
+        """
+        from kelisim.export.traces import trace_format, write_trace
+
+        if self.view is None:
+            raise ScenarioError("an estimate has no timeline to write. Use simulate.")
+        if detail not in (None, *_DETAILS):
+            raise ScenarioError(unknown("detail", detail, _DETAILS))
+        chosen = trace_format(path, format)
+        with collection_paused():
+            view = self.view(detail)
+            write_trace(view, path, chosen)
+        return list(view.warnings)
+
+    def write_topology_picture(self, path: str | os.PathLike[str]) -> None:
+        """Write an HTML picture of the machine, with its links coloured by their use."""
+        from kelisim.export.topology_picture import write_topology_picture
+
+        if self.link_map is None:
+            raise ScenarioError("only a simulated training step has a picture of its links.")
+        write_topology_picture(self.link_map(), path)
+
+
+def simulate(
+    scenario: Source,
+    *,
+    fold: bool = True,
+    window: Window | None = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Play the timeline. `window` is the stretch of it, in seconds, that a trace will show."""
+    if window and not 0 <= window[0] < window[1]:
+        raise ScenarioError(f"{echo(window)} must be a start and a later end.", "window")
+    return Result(**vars(job.simulate(loaded(scenario), Options(fold, window, progress))))
+
+
+def estimate(scenario: Source) -> Result:
+    """The closed forms alone."""
+    return Result(**vars(job.estimate(loaded(scenario))))
+
+
+def gaps(scenario: Source, *, fold: bool = True, progress: Progress | None = None) -> Gaps:
+    """Where devices wait, why, and what removing each cause would gain."""
+    return job.gaps(loaded(scenario), Options(fold, None, progress))
+
+
+def reconcile(scenario: Source, *, fold: bool = True) -> Reconciliation:
+    """The closed forms against the timeline, term by term."""
+    return job.reconcile(loaded(scenario), Options(fold))
+
+
+def loaded(scenario: Source) -> Scenario:
+    return scenario if isinstance(scenario, Scenario) and scenario.origin.given else load(scenario)

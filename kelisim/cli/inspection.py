@@ -1,0 +1,5 @@
+"""The command that reads profiler traces."""
+
+import typer
+
+app = typer.Typer()

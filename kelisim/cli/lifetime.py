@@ -1,0 +1,5 @@
+"""The command that plays a system's life."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""The command that serves the web application."""
+
+import typer
+
+app = typer.Typer()

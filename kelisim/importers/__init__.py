@@ -1,0 +1,1 @@
+"""Other tools' files: launch scripts to scenarios, profiler traces to spans."""
