@@ -58,7 +58,7 @@ def schedule(
 
 
 def _turns(kind: str, pp: int | None, chunks: int | None, microbatches: int | None) -> "Schedule":
-    from kelisim.scenario.loading import names_a_schedule_file, read_schedule_file
+    from kelisim.scenario.files import names_a_schedule_file, read_schedule_file
     from kelisim.scenario.training_rules import MOST_OPERATIONS
     from kelisim.schedules.pipeline import KINDS, Shape, build
 
@@ -172,17 +172,24 @@ def list_entries(
 
 
 def show(
-    name: Annotated[str, typer.Argument(metavar="NAME_OR_FILE", help="An entry, or a scenario.")],
+    name: Annotated[
+        str, typer.Argument(metavar="NAME_OR_FILE", help="An entry, a config.json or a scenario.")
+    ],
     settings: Settings = None,
     catalog: Catalogs = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show a catalogue entry's figures and sources, or what a scenario's machine comes to."""
+    """Show the figures of a catalogue entry or a config.json, or of a scenario's machine."""
     from kelisim.export import part_tables
     from kelisim.scenario.catalog_files import read_catalog
+    from kelisim.scenario.files import holds_a_config
+    from kelisim.scenario.loading import load_model
     from kelisim.studies import catalogue
 
-    if Path(name).suffix.lower() in (".yaml", ".yml", ".json", ".toml") or "/" in name:
+    if holds_a_config(name):
+        model = load_model(name, settings or (), read_catalog(catalog))
+        figures = catalogue.describe_entry(model)
+    elif Path(name).suffix.lower() in (".yaml", ".yml", ".json", ".toml") or "/" in name:
         figures = catalogue.describe_scenario(kelisim.load(name, settings or (), catalog=catalog))
     elif settings:
         raise ScenarioError(

@@ -26,7 +26,7 @@ def attention_parameters(model: Model) -> int:
         total += model.latent.q_rank + model.latent.kv_rank  # the latents' norms
     if model.bias != "none":
         total += (model.heads + 2 * model.kv_heads) * model.head_dim
-    if model.bias == "all":
+    if model.bias in ("attention", "all"):
         total += model.hidden
     return total + 2 * model.head_dim * model.qk_norm + model.heads * model.attention_sinks
 
@@ -42,7 +42,7 @@ def mlp_parameters(model: Model, width: int) -> int:
 
 
 def layer_parameters(model: Model, kind: LayerKind) -> int:
-    total = attention_parameters(model) + 2 * norm_parameters(model)
+    total = attention_parameters(model) + model.layer_norms * norm_parameters(model)
     if not kind.moe:
         return total + mlp_parameters(model, model.dense_ffn)
     router = model.experts * (model.hidden + (model.bias == "all"))
@@ -58,7 +58,8 @@ def position_parameters(model: Model) -> int:
 def parameters(model: Model) -> int:
     tables = model.vocab * model.hidden * (1 if model.tied_embeddings else 2)
     layers = sum(layer_parameters(model, kind) for kind in model.layer_kinds())
-    return tables + position_parameters(model) + layers + norm_parameters(model)
+    norms = (1 + model.embedding_norm) * norm_parameters(model)
+    return tables + position_parameters(model) + layers + norms
 
 
 def active_parameters(model: Model) -> int:

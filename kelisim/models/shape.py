@@ -1,10 +1,12 @@
 """The shape of a decoder-only transformer."""
 
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, model_validator
 
-from kelisim.catalog import Entry
+from kelisim.catalog import Entry, Figures, merged
 from kelisim.errors import ScenarioError
 from kelisim.schema import Flag, Section, derived, one_of, whole
 
@@ -12,7 +14,7 @@ MOST_LAYERS = 4096
 
 _Mlp = Literal["gelu", "relu", "swiglu", "geglu"]
 _Norm = Literal["layernorm", "rmsnorm"]
-_Bias = Literal["none", "qkv", "all"]
+_Bias = Literal["none", "qkv", "attention", "all"]
 _Positions = Literal["learned", "rope", "alibi"]
 _Width = Annotated[int, whole(1, 2**24)]
 _Number = Annotated[int, whole(0, 2**24)]
@@ -39,6 +41,18 @@ class LayerKind(NamedTuple):
     moe: bool
     window: int
     """The most keys that a query sees; 0 for all before it."""
+
+
+@dataclass(frozen=True)
+class ReadShape:
+    """A shape that was read from a file. Like a catalogue name, it can be a model or its `base`."""
+
+    model: Figures
+    """As a scenario's `model` would spell it out."""
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self.model.get("assumed", ()))
 
 
 class Model(Entry):
@@ -87,6 +101,10 @@ class Model(Entry):
         default_factory=derived(lambda model: 2048 if model["positions"] == "learned" else 0),
         description="The longest sequence, and the rows of a learned position table; 0 for any.",
     )
+    layer_norms: Annotated[int, whole(1, 4)] = Field(
+        2, description="Norms in a layer whose weights are counted; Gemma 2 has four."
+    )
+    embedding_norm: Flag = Field(False, description="A norm's weights follow the embedding.")
     qk_norm: Flag = Field(False, description="Queries and keys are normalised, with a gain.")
     attention_sinks: Flag = Field(False, description="Each head has one learned sink.")
     window: _Number = Field(0, description="Keys that a query sees in a local layer; 0 for all.")
@@ -103,6 +121,18 @@ class Model(Entry):
         default_factory=derived(lambda model: model["ffn"]),
         description="Width of the MLP in a layer without experts. Default: ffn.",
     )
+    assumed: tuple[str, ...] = Field(
+        (), description="What reading a config.json took for granted. Results warn of each."
+    )
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _spell_out(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        if isinstance(given, ReadShape):
+            return validate(given.model)
+        if isinstance(given, Mapping) and isinstance(given.get("base"), ReadShape):
+            return validate(merged(given["base"].model, {**given, "base": None}))
+        return validate(given)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -137,6 +167,9 @@ class Model(Entry):
     @property
     def v_dim(self) -> int:
         return self.latent.v_dim if self.latent else self.head_dim
+
+    def caveats(self) -> Iterator[str]:
+        return (f"{self.name}: {assumption}" for assumption in self.assumed)
 
     def layer_kinds(self) -> list[LayerKind]:
         every = self.full_attention_every

@@ -1,30 +1,28 @@
 """From a file or a mapping, and overrides, to a `Scenario`. Nothing after this reads the disk."""
 
 import os
-import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
 from kelisim.catalog import SHIPPED, Catalog
-from kelisim.documents import check_size, parse_yaml, read_document, read_text, split_cells
+from kelisim.documents import check_size, parse_yaml, read_document
 from kelisim.errors import ScenarioError, echo, unknown
+from kelisim.models.huggingface import is_config
+from kelisim.models.shape import Model, ReadShape
 from kelisim.network.fabric import check_fabric
 from kelisim.scenario.catalog_files import CatalogFiles, read_catalog
+from kelisim.scenario.files import find_files
 from kelisim.scenario.inference import Inference
 from kelisim.scenario.parallel import Parallel
-from kelisim.scenario.requests_file import read_requests
 from kelisim.scenario.scenario import Origin, Scenario
 from kelisim.scenario.system import System
 from kelisim.scenario.training import Training
-from kelisim.schedules.custom import CustomSchedule, read_schedule
-from kelisim.schedules.pipeline import KINDS
 from kelisim.schema import Section
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Scenario | Origin
 Overrides = Mapping[str, Any] | Iterable[str]
 
-_MOST_SCHEDULE_BYTES = 20_000_000
 _JOBS = ("training", "inference")
 _SECTIONS: dict[str, type[Section]] = {
     "": Scenario,
@@ -49,18 +47,35 @@ def as_written(
 ) -> Origin:
     """What `load` would validate, for a study that goes on to replace a part of it."""
     origin = _origin_of(source)
-    given = origin.given
+    given, entries = origin.given, read_catalog(catalog, origin.catalog)
     try:
         changes = read_overrides(overrides)
-        for key, value in changes.items():
-            given = _with_value(given, key.split("."), value, key)
+        given = _with_values(given, changes)
         check_size(given)
         _check_keys(given)
-        given = _with_files_read(_without_nulls(given), origin.folder, changes)
+        given = _with_files_read(_without_nulls(given), origin.folder, changes, entries)
     except ScenarioError as error:
         raise error.in_file(origin.file) from None
-    entries = read_catalog(catalog, origin.catalog)
     return Origin(given, origin.file, origin.folder, entries)
+
+
+def named_files(given: Mapping[str, Any], overrides: Overrides = ()) -> list[str]:
+    """The dotted keys at which loading `given` with these overrides would read a file."""
+    changed = _with_values(given, read_overrides(overrides))
+    return [named.key for named in find_files(changed, [Path()], SHIPPED)]
+
+
+def load_model(source: str, overrides: Overrides = (), catalog: Catalog = SHIPPED) -> Model:
+    """A model alone, from its name or its config.json, and overrides of the keys under `model`."""
+    changes = read_overrides(overrides)
+    for key in changes:
+        if not key.startswith("model."):
+            raise ScenarioError("only keys under `model` apply here.", key)
+    given = as_written({"model": source}, changes, catalog=catalog).given
+    try:
+        return Model.read(given["model"], catalog)
+    except ScenarioError as error:
+        raise error.under("model") from None
 
 
 def load_system(overrides: Overrides, catalog: Catalog = SHIPPED) -> System:
@@ -90,6 +105,11 @@ def _origin_of(source: Source) -> Origin:
         return Origin(dict(source))
     path = Path(source)
     document = read_document(path)
+    if is_config(document):
+        raise ScenarioError(
+            "this is a model's config, not a scenario. Name it as a scenario's `model`.",
+            file=str(path),
+        )
     if not isinstance(document, dict):
         raise ScenarioError(
             "must be a mapping with `model`, `system`, and `training` or `inference`.",
@@ -114,6 +134,12 @@ def read_overrides(overrides: Overrides | None) -> dict[str, Any]:
     return changes
 
 
+def _with_values(given: Any, changes: Mapping[str, Any]) -> Any:
+    for key, value in changes.items():
+        given = _with_value(given, key.split("."), value, key)
+    return given
+
+
 def _with_value(node: Any, path: list[str], value: Any, key: str) -> Any:
     """A copy of `node` with one value replaced; a name on the way becomes `{base: name}`."""
     step, rest = path[0], path[1:]
@@ -129,7 +155,7 @@ def _with_value(node: Any, path: list[str], value: Any, key: str) -> Any:
     child = node.get(step)
     if child is None or child is _LEFT_OUT:
         child = {}
-    elif isinstance(child, str):
+    elif isinstance(child, str | os.PathLike | ReadShape):
         child = {"kind" if step == "topology" else "base": child}
     return {**node, step: _with_value(child, rest, value, key)}
 
@@ -174,39 +200,16 @@ def _without_nulls(node: Any) -> Any:
     }
 
 
-def read_schedule_file(path: Path) -> CustomSchedule:
-    # A pair holds a semicolon, which must not be taken for the table's delimiter.
-    text = read_text(path, _MOST_SCHEDULE_BYTES)
-    text = re.sub(r"\( *(\w+) *; *(\w+) *\)", r"(\1&\2)", text)
-    try:
-        rows = [[cell.replace("&", ";") for cell in row] for row in split_cells(text)]
-        return read_schedule(str(path.resolve()), rows)
-    except ScenarioError as error:
-        raise error.in_file(str(path)) from None
-
-
-def names_a_schedule_file(text: str) -> bool:
-    return text.strip().lower() not in KINDS and any(mark in text for mark in "./\\")
-
-
-_FILE_KEYS: dict[str, tuple[Callable[[str], bool], Callable[[Path], object]]] = {
-    "training.schedule": (names_a_schedule_file, read_schedule_file),
-    "inference.requests": (lambda _: True, read_requests),
-}
-
-
-def _with_files_read(given: Any, folder: Path, changes: Mapping[str, Any]) -> Any:
-    for key, (names_a_file, read) in _FILE_KEYS.items():
-        value = given
-        for step in key.split("."):
-            value = value.get(step) if isinstance(value, Mapping) else None
-        if isinstance(value, os.PathLike) or (isinstance(value, str) and names_a_file(value)):
-            path = folder / value
-            # A path typed at the prompt may also be meant from the working folder.
-            if key in changes and not os.path.exists(path):  # noqa: PTH110
-                path = Path(value)
-            try:
-                given = _with_value(given, key.split("."), read(path), key)
-            except ScenarioError as error:
-                raise ScenarioError(str(error.in_file(str(path))), key) from None
+def _with_files_read(given: Any, folder: Path, changes: Mapping[str, Any], catalog: Catalog) -> Any:
+    for key, named, read in list(find_files(given, [folder, Path()], catalog)):
+        typed = Path(os.path.expanduser(named))  # noqa: PTH111 (an unknown user is no error here)
+        path = folder / typed
+        # A path typed at the prompt may also be meant from the working folder.
+        overridden = any(f"{key}.".startswith(f"{changed}.") for changed in changes)
+        if overridden and not os.path.exists(path):  # noqa: PTH110
+            path = typed
+        try:
+            given = _with_value(given, key.split("."), read(path), key)
+        except ScenarioError as error:
+            raise ScenarioError(str(error.in_file(str(path))), key) from None
     return given

@@ -1,7 +1,7 @@
 import pytest
 
 from kelisim.errors import ScenarioError
-from kelisim.scenario.loading import read_schedule_file
+from kelisim.scenario.files import read_schedule_file
 from kelisim.schedules.pipeline import Shape, build
 
 TWO_RANKS = "0F0,0F1,,0B0,0B1\n,1F0,1B0,1F1,1B1\n"

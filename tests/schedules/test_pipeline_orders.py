@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis.strategies import integers, sampled_from
 
 from kelisim.errors import ScenarioError
-from kelisim.scenario.loading import read_schedule_file
+from kelisim.scenario.files import read_schedule_file
 from kelisim.schedules.custom import read_schedule
 from kelisim.schedules.pipeline import KINDS, Shape, build
 from kelisim.studies.schedule import equal_stages, play_schedule

@@ -1,0 +1,55 @@
+"""Which Hugging Face configs describe a model that can be costed: a decoder of attention layers."""
+
+import re
+
+from kelisim.errors import ScenarioError, echo
+from kelisim.models.config_keys import ConfigKeys
+
+_ENCODER_TYPES = re.compile(
+    r"bert|electra|mpnet|xlnet|longformer|^esm$|^m?t5|bart|whisper|wav2vec|clip|siglip|^vit|swin"
+)
+_DECODER_HEADS = re.compile(r"CausalLM|LMHead")
+# By what a key's name holds; the key must be set to something.
+_NOT_COSTED = {
+    r"mamba|ssm_|^state_size$|hybrid_override_pattern": "state-space layers",
+    r"^linear_(attn|conv|key|num|value)|attn_type_list|lightning": "linear attention",
+    r"^lru_width$|^rescale_every$|conv_L_cache|^conv_kernel$": "recurrent or convolutional layers",
+    r"cross_attention": "cross-attention",
+    r"^index_topk$|^blocksparse_": "sparse attention",
+    r"kv_shared_layers|^use_cla$": "layers that share a KV cache",
+    r"per_layer_input": "an embedding for each layer",
+    r"^block_configs$|_per_layer$|^ffn_multipliers$": "layers of unlike shapes",
+    r"^(attn|ffn)_config$|^attention_types$": "layers described in keys of its own",
+}
+
+
+def check_decoder(config: ConfigKeys, name: str, *, known: bool) -> None:
+    heads = [str(each) for each in config.items("architectures") or ()]
+    remote = config.given.get("auto_map")
+    generates = _DECODER_HEADS.search(f"{heads} {list(remote) if isinstance(remote, dict) else ''}")
+    if config.flag("is_encoder_decoder"):
+        kind = "an encoder-decoder"
+    elif config.given.get("use_bidirectional_attention") is True or (
+        not known and _ENCODER_TYPES.search(name)
+    ):
+        kind = "not a decoder"
+    elif heads and not (known or generates or "ConditionalGeneration" in heads[0]):
+        kind = f"a {echo(heads[0])}, not a decoder that generates text"
+    else:
+        return
+    raise ScenarioError(f"{echo(name)} is {kind}. Only decoder-only models can be played.")
+
+
+def check_layers(config: ConfigKeys, name: str) -> None:
+    for key, value in config.given.items():
+        for pattern, what in _NOT_COSTED.items():
+            if value and re.search(pattern, str(key)):
+                raise not_costed(name, what, str(key)[:60])
+
+
+def not_costed(name: str, what: str, key: str) -> ScenarioError:
+    return ScenarioError(
+        f"{echo(name)} has {what}, which kelisim cannot cost. "
+        "To play something near it, give a shape as a mapping.",
+        key,
+    )

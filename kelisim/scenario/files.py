@@ -1,0 +1,100 @@
+"""The keys of a scenario that may name a file, and the reading of each such file."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from kelisim.catalog import Catalog
+from kelisim.documents import read_document, read_text, split_cells
+from kelisim.errors import ScenarioError
+from kelisim.models.huggingface import is_config, read_config
+from kelisim.models.shape import Model, ReadShape
+from kelisim.scenario.requests_file import read_requests
+from kelisim.schedules.custom import CustomSchedule, read_schedule
+from kelisim.schedules.pipeline import KINDS
+
+_MOST_SCHEDULE_BYTES = 20_000_000
+_CONFIG = "config.json"
+_MODEL_KEYS = ("model", "inference.speculative.draft_model")
+
+
+class NamedFile(NamedTuple):
+    key: str
+    path: str | os.PathLike[str]
+    read: Callable[[Path], object]
+
+
+def find_files(given: Any, folders: list[Path], catalog: Catalog) -> Iterator[NamedFile]:
+    """`folders` are those in which a bare word might be the name of a model's folder."""
+
+    def names_a_model_file(text: str) -> bool:
+        if text.strip().lower() in catalog.names(Model):
+            return False
+        if "/" in text or "\\" in text or text.lower().endswith(".json"):
+            return True
+        return any(_is_model_folder(folder / text) for folder in folders)
+
+    keys: dict[str, tuple[Callable[[str], bool], Callable[[Path], object]]] = {
+        "training.schedule": (names_a_schedule_file, read_schedule_file),
+        "inference.requests": (lambda _: True, read_requests),
+    }
+    for key in _MODEL_KEYS:
+        keys[key] = keys[f"{key}.base"] = (names_a_model_file, read_config_file)
+    for key, (names_a_file, read) in keys.items():
+        value = given
+        for step in key.split("."):
+            value = value.get(step) if isinstance(value, Mapping) else None
+        if isinstance(value, os.PathLike) or (isinstance(value, str) and names_a_file(value)):
+            yield NamedFile(key, value, read)
+
+
+def names_a_schedule_file(text: str) -> bool:
+    return text.strip().lower() not in KINDS and any(mark in text for mark in "./\\")
+
+
+def read_schedule_file(path: Path) -> CustomSchedule:
+    # A pair holds a semicolon, which must not be taken for the table's delimiter.
+    text = read_text(path, _MOST_SCHEDULE_BYTES)
+    text = re.sub(r"\( *(\w+) *; *(\w+) *\)", r"(\1&\2)", text)
+    try:
+        rows = [[cell.replace("&", ";") for cell in row] for row in split_cells(text)]
+        return read_schedule(str(path.resolve()), rows)
+    except ScenarioError as error:
+        raise error.in_file(str(path)) from None
+
+
+def holds_a_config(path: str) -> bool:
+    """Of a path that might be a scenario instead."""
+    if path.lower().endswith(".json"):
+        return is_config(read_document(Path(path)))
+    return _is_model_folder(Path(path))
+
+
+def _is_model_folder(path: Path) -> bool:
+    return os.path.isfile(path / _CONFIG)  # noqa: PTH113 (a name too long is no error here)
+
+
+def read_config_file(path: Path) -> ReadShape:
+    """A Hugging Face config.json, or the folder that holds one."""
+    if os.path.isdir(path):  # noqa: PTH112
+        path /= _CONFIG
+    elif path.suffix.lower() != ".json" and not os.path.exists(path):  # noqa: PTH110
+        raise ScenarioError(
+            f"no such folder. Nothing is downloaded: give the path of the model's {_CONFIG}, "
+            "or a name from `kelisim list models`.",
+            file=str(path),
+        )
+    try:
+        return read_config(read_document(path), _label(path))
+    except ScenarioError as error:
+        raise error.in_file(str(path)) from None
+
+
+def _label(path: Path) -> str:
+    if path.name.lower() != _CONFIG:
+        return path.stem
+    folder = Path(os.path.abspath(path)).parent  # noqa: PTH100 (the hub's cache links to blobs)
+    cached = re.search(r"models--[^/]+?--([^/]+)/snapshots/[^/]+$", folder.as_posix())
+    return cached[1] if cached else folder.name
