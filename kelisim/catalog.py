@@ -64,6 +64,11 @@ class Catalog:
             name = self.own_figures(kind, key).get("base")
         return line
 
+    def stated(self, kind: type["Entry"], name: object) -> set[str]:
+        """The keys that the user's files set, in an entry or in its bases."""
+        own = self.changes.get(kind.table, {})
+        return {key for ancestor in self.lineage(kind, name) for key in own.get(ancestor, ())}
+
     def figures(self, kind: type["Entry"], name: object) -> Figures:
         """`base` is the nearest shipped entry, so that a result runs again without user files."""
         line, figures = self.lineage(kind, name), dict[str, Any]()
@@ -101,6 +106,11 @@ class Entry(Section):
     def name(self) -> str:
         return self.label or self.base or f"custom {self.noun}"
 
+    @property
+    def validated_on(self) -> str:
+        """The measurements that its figures were fitted to or checked on; empty if none."""
+        return ""
+
     @classmethod
     def shipped(cls) -> Mapping[str, Figures]:
         return _read(cls.__module__.rpartition(".")[0], cls.table)
@@ -122,13 +132,22 @@ class Entry(Section):
         if isinstance(given, cls):
             return given
         if isinstance(given, str):
-            return validate(catalog.figures(cls, given))
+            given = {"base": given}
         if not isinstance(given, Mapping):
             raise ScenarioError(f"{echo(given)} must be a {cls.noun}'s name or a mapping.")
         if given.get("base") is None:
             return validate(given)
         figures = catalog.figures(cls, given["base"])
-        return validate(merged(figures, given) | {"base": figures["base"]})
+        entry = validate(cls._laid_over(figures, given) | {"base": figures["base"]})
+        return entry._with_derived(catalog.stated(cls, given["base"]) | set(given) - {"base"})
+
+    @classmethod
+    def _laid_over(cls, figures: Figures, given: Mapping[str, Any]) -> Figures:
+        return merged(figures, given)
+
+    def _with_derived(self, stated: set[str]) -> Self:
+        """With the figures that follow from those that the user has `stated`."""
+        return self
 
     @model_serializer(mode="wrap")
     def _shortest_form(self, serialise: SerializerFunctionWrapHandler) -> Any:

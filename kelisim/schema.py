@@ -87,6 +87,8 @@ Bytes = Annotated[float, quantity(units.SIZE)]
 BytesPerSecond = Annotated[float, quantity(units.BANDWIDTH)]
 FlopsPerSecond = Annotated[float, quantity(units.FLOP_RATE)]
 Seconds = Annotated[float, quantity(units.TIME, zero=True)]
+Watts = Annotated[float, quantity(units.POWER, zero=True)]
+Dollars = Annotated[float, quantity(units.MONEY, zero=True)]
 
 
 class Section(BaseModel):

@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from kelisim.errors import ScenarioError, echo
 
 GIB = 2**30
+DAY_S = 86_400.0
+YEAR_S = 365.25 * DAY_S
 
 _DECIMAL = {"": 1.0, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15, "E": 1e18}
+_SMALL = ("", "k", "M", "G")
 _BINARY = {"Ki": 2.0**10, "Mi": 2.0**20, "Gi": 2.0**30, "Ti": 2.0**40, "Pi": 2.0**50}
 _BYTES = {
     prefix + unit: scale * size
@@ -27,12 +30,14 @@ class Dimension:
     name: str
     example: str
     units: Mapping[str, float]
+    sign: str = ""
+    """What may stand before the number."""
 
     def read(self, value: object) -> float:
         """The finite number that a bare number or a string with a unit stands for."""
         number = math.nan
         if isinstance(value, str) and len(value) <= _LONGEST_QUANTITY:
-            match = _QUANTITY.fullmatch(value.strip())
+            match = _QUANTITY.fullmatch(value.strip().removeprefix(self.sign))
             if match and (not match[2] or match[2] in self.units):
                 number = float(match[1].replace("_", "")) * self.units.get(match[2], 1.0)
         elif isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300:
@@ -53,7 +58,23 @@ TIME = Dimension(
     "a time",
     "5 us or 500 ms",
     {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0}
-    | {"h": 3600.0, "d": 86400.0},
+    | {"h": 3600.0}
+    | dict.fromkeys(("d", "day", "days"), DAY_S)
+    | dict.fromkeys(("y", "year", "years"), YEAR_S),
+)
+POWER = Dimension(
+    "a power", "700 W or 20 MW", {f"{prefix}W": _DECIMAL[prefix] for prefix in _SMALL}
+)
+AREA = Dimension("an area", "814 mm2", {"mm2": 1.0, "mm^2": 1.0, "mm²": 1.0})
+MONEY = Dimension(
+    "a sum in US dollars",
+    "30000, $30k or 100M USD",
+    {
+        f"{prefix} {unit}".strip(): scale
+        for prefix, scale in {"": 1.0, "k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9}.items()
+        for unit in ("", "USD")
+    },
+    sign="$",
 )
 FLOP_RATE = Dimension(
     "a rate of arithmetic",
@@ -96,6 +117,24 @@ def format_bytes(size_bytes: float) -> str:
 
 def format_bandwidth(bytes_per_s: float) -> str:
     return _scaled(bytes_per_s, _decimal_steps("B/s"))
+
+
+def format_power(watts: float) -> str:
+    return _scaled(watts, _decimal_steps("W"))
+
+
+def format_energy(joules: float) -> str:
+    """From a few kilowatt-hours on, as electricity is sold."""
+    sold = ((3.6e12, "GWh"), (3.6e9, "MWh"), (3.6e6, "kWh"))
+    return _scaled(joules, (*sold, (1e6, "MJ"), (1e3, "kJ"), (1.0, "J"), (1e-3, "mJ")))
+
+
+def format_money(usd: float) -> str:
+    if usd >= 999_950:
+        return "$" + _scaled(usd, ((1e9, "billion"), (1e6, "million")))
+    if usd >= 1 or not usd:
+        return f"${usd:,.{0 if usd >= 1000 else 2}f}"
+    return f"${usd:.{2 - math.floor(math.log10(usd))}f}"
 
 
 def format_flop_rate(flops_per_s: float) -> str:

@@ -16,6 +16,7 @@ Window = tuple[float, float]
 
 _SHORTEST_S = 1e-9
 _MOST_CHANGES_IN_A_STEP = 16
+_MOST_SAMPLES = 4000
 
 
 def memory_counters(curve: MemoryCurve, window: Window) -> Iterator[Counter]:
@@ -89,6 +90,14 @@ class LinkRates:
                     link
                 )
         return {name: sorted(links) for name, links in (piped | own).items()}
+
+
+def rate_counter(flows: Times, window: Window) -> tuple[Times, Times]:
+    """The sum of rows of start, end and rate. One that changes too often to see is thinned."""
+    curve = _rates(flows)
+    if len(curve[0]) > _MOST_SAMPLES:
+        curve = _means(*curve, np.linspace(*window, _MOST_SAMPLES))
+    return _within(*curve, window)
 
 
 def _distinct(time_s: Times) -> Times:

@@ -9,14 +9,17 @@ from kelisim.analysis.breakdown import Breakdown, DeviceTime
 from kelisim.analysis.causes import Gap, critical_path, gaps_by_device
 from kelisim.analysis.compute_track import Unroller, add_passes, slice_counts
 from kelisim.analysis.counters import LinkRates, Window, memory_counters
+from kelisim.analysis.energy import Meter
 from kelisim.analysis.labels import gap_label
 from kelisim.analysis.memory import MemoryCurve
 from kelisim.analysis.slices import Slices
+from kelisim.analysis.step_energy import StepEnergy
 from kelisim.analysis.tracks import Detail, Group, Label, TraceView, Track
 from kelisim.analysis.traffic_tracks import TrafficTracks
 from kelisim.engine.pace import Times
 from kelisim.engine.spans import Span, Stall
 from kelisim.errors import ScenarioError
+from kelisim.scenario.scenario import Scenario
 from kelisim.units import format_time
 
 # Perfetto's UI opens the first in a few seconds, and takes most of a minute for the second.
@@ -27,9 +30,10 @@ _SHORTEST_GAP_S = 1e-12
 
 
 def training_view(
-    title: str,
+    scenario: Scenario,
     breakdown: Breakdown,
     curves: Sequence[MemoryCurve],
+    energy: StepEnergy,
     detail: Detail | None,
     window: Window | None,
 ) -> TraceView:
@@ -55,7 +59,9 @@ def training_view(
         )
     painter = _Painter(breakdown, detail, (from_s, until_s))
     groups = [painter.group(*pair) for pair in zip(breakdown.devices, curves, strict=True)]
-    return TraceView(title, [*groups, painter.critical_path()], painter.traffic.arrows(), warnings)
+    power = Meter(scenario).counter(energy.spells(), (from_s, until_s))
+    groups.append(Group("whole step", [painter.critical_path()], [power]))
+    return TraceView(scenario.title, groups, painter.traffic.arrows(), warnings)
 
 
 def _sizes(breakdown: Breakdown) -> dict[Detail, int]:
@@ -92,12 +98,12 @@ class _Painter:
             else:
                 self._link_rates.add_reused(unroller, device.line.wires)
 
-    def critical_path(self) -> Group:
+    def critical_path(self) -> Track:
         path = Slices()
         for step in critical_path(self._breakdown.timeline):
             label = Label(f"rank {step.rank}: {step.name}", "critical path")
             path.add(label, step.start_s, step.end_s)
-        return Group("whole step", [path.track("critical path", self._window)])
+        return path.track("critical path", self._window)
 
     def group(self, device: DeviceTime, curve: MemoryCurve) -> Group:
         line, unroller = device.line, self._unrollers[device]

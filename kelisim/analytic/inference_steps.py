@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kelisim.mapping.inference import Mix, Piece, Price
+from kelisim.devices.power import Joules
+from kelisim.mapping.inference import Mix, Piece, Price, Step
 from kelisim.mapping.inference_deployment import Deployment
 from kelisim.scenario.requests import Floats, Ints
 
@@ -15,7 +16,7 @@ _LENGTHS_SAMPLED = 8
 
 
 class Seconds(NamedTuple):
-    """A device's time, by the keys of a breakdown."""
+    """A device's time, by the keys of a breakdown, and what it spends in that time."""
 
     compute: float = 0.0
     exposed_tp: float = 0.0
@@ -24,10 +25,20 @@ class Seconds(NamedTuple):
     exposed_pp: float = 0.0
     bubble: float = 0.0
     idle: float = 0.0
+    compute_j: float = 0.0
+    memory_j: float = 0.0
+
+    @property
+    def breakdown(self) -> dict[str, float]:
+        return dict(zip(self._fields, self[:-2], strict=False))
 
     @property
     def total(self) -> float:
-        return sum(self)
+        return sum(self[:-2])
+
+    @property
+    def spent(self) -> Joules:
+        return Joules(*self[-2:])
 
     def plus(self, *others: "Seconds") -> "Seconds":
         return Seconds(*map(math.fsum, zip(self, *others, strict=True)))
@@ -132,7 +143,7 @@ class Pipeline:
         fill_s = 0.0
         for share, mix in self._mixes(decodes, prompt_tokens):
             if lanes > 1 and share and (mix.decodes or mix.pieces):
-                prices, messages_s = self._way(mix)
+                prices, messages_s = self._way(self._deployment.steps.of(mix))
                 legs_s = [price.seconds for price in prices] + messages_s
                 fill_s += share * min((lanes - 1) * max(legs_s), sum(legs_s) - max(legs_s))
         return fill_s
@@ -166,10 +177,9 @@ class Pipeline:
         end = start + max(1, round(tokens))
         return [Piece(start, end, tokens >= typical.fresh / 2, tokens / (end - start))]
 
-    def _way(self, mix: Mix) -> tuple[list[Price], list[float]]:
+    def _way(self, step: Step) -> tuple[list[Price], list[float]]:
         """A batch's time on each stage, and between them."""
         deployment = self._deployment
-        step = deployment.steps.of(mix)
         prices = [stage.price(step) for stage in self._stages]
         size_bytes = deployment.cut.message_bytes(step.passes[0].tokens)
         overhead_s = deployment.machine.stack.collective_overhead
@@ -178,7 +188,10 @@ class Pipeline:
 
     def _turn(self, lanes: float, mix: Mix) -> Seconds:
         """A batch's way through all stages, or the slowest stage's work on all batches."""
-        prices, messages_s = self._way(mix)
+        step, spent = self._deployment.steps.of(mix), Joules()
+        for stage in self._stages:
+            spent = spent.plus(stage.joules(step), lanes / len(self._stages))
+        prices, messages_s = self._way(step)
         stages_s = [price.seconds for price in prices]
         turn_s = max(sum(stages_s) + sum(messages_s), lanes * max(stages_s + messages_s))
         busy = Price(*(lanes * sum(column) / len(prices) for column in zip(*prices, strict=True)))
@@ -191,4 +204,6 @@ class Pipeline:
             straggler=busy.straggler_s,
             exposed_pp=exposed_s,
             bubble=slack_s - exposed_s,
+            compute_j=spent.compute,
+            memory_j=spent.memory,
         )

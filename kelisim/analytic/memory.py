@@ -6,7 +6,7 @@ import numpy as np
 
 from kelisim.analytic.numbers import EMBEDDING, HEAD, Plan
 from kelisim.analytic.pipeline import FORMULAS, Array
-from kelisim.mapping.layout import BytesPerParameter
+from kelisim.mapping.optimizer import BytesPerParameter
 
 # Layers' worth on the device of what streams through it: one in use, and one on its way.
 _IN_TRANSIT = 2

@@ -45,13 +45,13 @@ class Prices:
         )
         return np.array([*(distinct * last)[:last], round_s])
 
-    def host_s(self, size_bytes: float) -> float:
+    def host_s(self, op: CollectiveOp, size_bytes: float) -> float:
         """To or from slow memory."""
         if not size_bytes:
             return 0.0
         if bandwidth := self.machine.scenario.system.slow_memory.bandwidth:
             return size_bytes / bandwidth + self.machine.stack.collective_overhead
-        return self.collective_s("host", "from_host", size_bytes)
+        return self.collective_s("host", op, size_bytes)
 
 
 def _period(machine: Machine) -> int:

@@ -13,13 +13,8 @@ from kelisim.analytic.numbers import State
 from kelisim.analytic.placement import Held, Placement
 from kelisim.analytic.prices import Prices
 from kelisim.mapping.grid import Group
-from kelisim.mapping.layout import (
-    OPTIMIZER_PIECES,
-    bytes_per_parameter,
-    one_ranks_share,
-    optimizer_call,
-    tied_gradients,
-)
+from kelisim.mapping.layout import one_ranks_share, tied_gradients
+from kelisim.mapping.optimizer import bytes_per_parameter, optimizer_step
 from kelisim.mapping.units import Unit
 from kelisim.mapping.work import Collective
 from kelisim.network.collectives import CollectiveOp
@@ -103,13 +98,15 @@ class Weights:
         gather = Collective("", "dp", "all_gather", self._counts(held)[0] * self._each.sent_weights)
         return sum(leg.latency_s for leg in machine.plan(gather, machine.siblings("dp", 0)).legs)
 
-    def fetch_s(self, training: Training, held: Held, borrowed: int = 0) -> float:
-        """Of offloaded weights, to or from slow memory."""
+    def fetch_s(
+        self, training: Training, held: Held, borrowed: int = 0, op: CollectiveOp = "from_host"
+    ) -> float:
+        """Of offloaded weights."""
         if "weights" not in training.offload:
             return 0.0
         sharded = training.zero_stage == 3 and self.prices.ranks == 1
         parameters = self._held(held, sharded=sharded) + (0 if sharded else borrowed)
-        return self.prices.host_s(parameters * self._each.sent_weights)
+        return self.prices.host_s(op, parameters * self._each.sent_weights)
 
     def unit_fetch_s(self, training: Training) -> list[float]:
         units = zip(self._alone, self._borrowed, strict=True)
@@ -118,13 +115,15 @@ class Weights:
     def optimizer_s(self, training: Training, held: Held) -> tuple[float, float]:
         """The update, and what moving offloaded state and weights adds to it."""
         owned = self._held(held, sharded=training.zero_stage > 0)
-        pieces = OPTIMIZER_PIECES if "optimizer" in training.offload else 1
-        update_s = self.prices.machine.kernel_s(optimizer_call(training, owned / pieces))
-        traffic_s = self.fetch_s(training, held)
-        if pieces > 1:
-            piece_s = self.prices.host_s(owned * self._each.optimizer / pieces)
-            traffic_s += 2 * piece_s + (pieces - 1) * max(0.0, piece_s - update_s)
-        return pieces * update_s, traffic_s
+        step = optimizer_step(self.prices.machine, training, owned)
+        update_s = self.prices.machine.kernel_s(step.update)
+        traffic_s = self.fetch_s(training, held, op="to_host")
+        if step.before and step.after:
+            ways_s = [
+                self.prices.host_s(way.op, way.size_bytes) for way in (step.before, step.after)
+            ]
+            traffic_s += sum(ways_s) + (step.pieces - 1) * max(0.0, max(ways_s) - update_s)
+        return step.pieces * update_s, traffic_s
 
     def last_bucket(self, placement: Placement) -> float:
         """The embedding is too short to hide the layer after it, so both count."""
@@ -158,6 +157,6 @@ def state_of(grids: Sequence[Weights], placement: Placement, training: Training)
         optimizer_s=by_rank[..., 0],
         optimizer_traffic_s=by_rank[..., 1],
         closing_s=np.array([each.closing_s(training, placement) for each in grids]),
-        host_s=np.array([each.prices.machine.stack.step_overhead for each in grids]),
+        host_s=np.array([each.prices.machine.step_overhead_s for each in grids]),
         replica_pace=np.array([each.prices.machine.replica_pace for each in grids]),
     )

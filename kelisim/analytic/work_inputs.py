@@ -64,7 +64,7 @@ def _block_s(
             kernels_s += (beside - 1) * min(kernels_s, moving_s / beside)
             seconds[f"exposed_{traffic_kind(collective.party)}"] += max(0.0, moving_s - kernels_s)
         seconds[activity] += kernels_s
-    launching_s = block.launches * machine.stack.layer_overhead
+    launching_s = block.launches * machine.layer_overhead_s
     seconds["host"] = max(0.0, launching_s - sum(seconds.values()))
     return list(seconds.values())
 
@@ -98,7 +98,9 @@ def work_of(
         regather_s=np.array(
             prices.collective_s(*regather[1:]) if regather and prices.ranks > 1 else 0.0
         ),
-        activations_s=np.array([prices.host_s(size_bytes) for size_bytes in saved_bytes]),
+        activations_s=np.array(
+            [prices.host_s("to_host", size_bytes) for size_bytes in saved_bytes]
+        ),
         on_dp_links=prices.on_dp_links,
         dp_on_host_link=prices.dp_on_host_link,
     )

@@ -1,20 +1,24 @@
 """An accelerator: its datasheet, its on-chip hierarchy, and a few constants fitted to kernels."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, ValidationInfo, model_validator
+from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 
 from kelisim import units
-from kelisim.catalog import SHIPPED, Catalog, Entry
+from kelisim.catalog import SHIPPED, Catalog, Entry, Figures, merged
 from kelisim.devices.dtypes import SIZE_BYTES, DType
+from kelisim.devices.memory import Dram
+from kelisim.devices.scaling import LogicNode, Scaling
 from kelisim.errors import ScenarioError
 from kelisim.schema import (
     Bytes,
     BytesPerSecond,
     Count,
+    Dollars,
     FlopsPerSecond,
     Positive,
+    Watts,
     between,
     one_of,
     quantity,
@@ -29,6 +33,9 @@ _H100_RATES: dict[DType, float] = {"fp32": 0.5, "fp16": 1, "bf16": 1, "fp8": 2, 
 _H100_MATRIX_EFFICIENCY: dict[DType, float] = {"bf16": 0.791, "fp8": 0.653}
 _SUSTAINED_EFFICIENCY: dict[DType, float] = {"bf16": 0.95, "fp8": 0.95}
 _H100_CACHE_EFFICIENCY: dict[DType, float] = {"bf16": 0.950, "fp8": 0.865}
+
+_REBUILT_BY = {"logic_node", "die_area", "power", "dram"}
+_PRICED = {"peak_flops", "memory_bandwidth", "memory_capacity", "sram_capacity", *_REBUILT_BY}
 
 _NumberType = Annotated[DType, one_of(DType, "number type")]
 _Fitted = Annotated[float, between(0.05, 1)]
@@ -53,6 +60,29 @@ class Device(Entry):
     )
     vector_rate: Annotated[float, between(0.001, 1)] = Field(
         0.0625, description="The fp32 rate of the vector units, as a share of `peak_flops`."
+    )
+
+    logic_node: LogicNode = Field(
+        "n5",
+        validate_default=True,
+        description="The process. Changing it, `die_area` or `power` derives `peak_flops`, "
+        "`compute_units` and `sram_capacity` anew, where they are not given.",
+    )
+    dram: Dram | None = Field(
+        "hbm3",
+        validate_default=True,
+        description="The generation of main memory. Changing it keeps the number of stacks, and "
+        "derives `memory_bandwidth` and `memory_capacity` anew, where they are not given.",
+    )
+    die_area: Annotated[float, quantity(units.AREA)] = Field(814.0, description="In mm2.")
+    transistors: Positive = Field(80e9, description="Counted by `design budget`.")
+    power: Annotated[float, quantity(units.POWER)] = Field(
+        700.0, description="The power that it is designed for, and draws in a long GEMM."
+    )
+    idle_power: Watts = Field(70.0, description="What it draws with no kernel to run.")
+    price: Dollars = Field(30_000.0, description="To buy one, in US dollars.")
+    rent: Dollars | None = Field(
+        None, description="For an hour of one, with its share of the system and of electricity."
     )
 
     compute_units: Annotated[int, whole(0, 2**20)] = Field(
@@ -95,11 +125,7 @@ class Device(Entry):
         "device's own.",
     )
     host_bandwidth: BytesPerSecond = Field(64e9, description="To the host, per direction.")
-    host_slowdown: Annotated[float, between(0.01, 100)] = Field(
-        1.0,
-        description="Inference only: how much longer one thread of its usual host takes than one "
-        "of an H100's.",
-    )
+    cpu: str = Field("xeon-8480c", description="The usual CPU's name.")
     devices_per_node: Count = Field(8, description="The usual size of the scale-up domain.")
     scale_up: str = Field("nvswitch-3", description="The usual scale-up fabric's name.")
     nic: str = Field("connectx-7", description="The usual network adapter's name.")
@@ -145,6 +171,10 @@ class Device(Entry):
         "h100-sxm", description="The nearest relative, whose constants stand in for missing ones."
     )
 
+    _scaling: Scaling | None = PrivateAttr(None)
+    _stated: frozenset[str] = PrivateAttr(frozenset())
+    """Of the figures that scaling derives, those that were given instead."""
+
     @model_validator(mode="before")
     @classmethod
     def _take_after_its_relative(cls, given: Any, info: ValidationInfo) -> Any:
@@ -156,6 +186,64 @@ class Device(Entry):
         figures = catalog.figures(cls, relative) if relative else {}
         constants = (key for key in figures if key.endswith(("_efficiency", "_overhead")))
         return {key: figures[key] for key in constants} | dict(given)
+
+    @model_validator(mode="after")
+    def _has_power_to_work_with(self) -> Self:
+        if self.power <= self.idle_power:
+            idle = units.format_power(self.idle_power)
+            raise ScenarioError(f"must be more than the idle_power of {idle}.", "power")
+        return self
+
+    @classmethod
+    def _laid_over(cls, figures: Figures, given: Mapping[str, Any]) -> Figures:
+        """Figures for its node or its DRAM change the one that it has."""
+        own = {
+            key: {"base": figures[key]}
+            for key in ("logic_node", "dram")
+            if isinstance(figures.get(key), str) and isinstance(given.get(key), Mapping)
+        }
+        return merged(figures | own, given)
+
+    def _with_derived(self, stated: set[str]) -> Self:
+        if self.base is None or not stated & _REBUILT_BY:
+            return self
+        base = self.named(self.base)
+        scaling = Scaling.between(base, self)
+        if not (factors := scaling.factors(base)):
+            return self
+        figures = {key: getattr(base, key) * factors[key] for key in factors.keys() - stated}
+        if "compute_units" in figures:
+            figures["compute_units"] = max(1, round(figures["compute_units"]))
+        device = self.model_copy(update=figures)
+        device._scaling, device._stated = scaling, frozenset(factors.keys() & stated)
+        return device
+
+    @property
+    def validated_on(self) -> str:
+        return self.fitted_on
+
+    @property
+    def scaling(self) -> Scaling | None:
+        """How it was derived from its base, if it was."""
+        return self._scaling
+
+    def derived_keys(self) -> list[str]:
+        if self._scaling is None or self.base is None:
+            return []
+        return [
+            key for key in self._scaling.factors(self.named(self.base)) if key not in self._stated
+        ]
+
+    def changed_keys(self) -> list[str]:
+        """Without what is derived, and with what was given so that it would not be."""
+        changed = {*super().changed_keys(), *self._stated} - set(self.derived_keys())
+        return [key for key in type(self).model_fields if key in changed]
+
+    @property
+    def borrows_its_price(self) -> bool:
+        """It is not what its price was asked for."""
+        changed = set(self.changed_keys())
+        return bool(changed & _PRICED) and not changed & {"price", "rent"}
 
     def supports(self, dtype: DType) -> bool:
         """Whether it can do arithmetic in this type. Weights can be stored in any."""

@@ -1,6 +1,10 @@
 # Peaks are dense and link rates are per direction. On-chip bandwidths are stored per FLOP of
 # `peak_flops`, so that they follow it. Efficiencies and overheads here are where the fit starts
 # from; `fitted.yaml` holds those that it found, and docs/roofline.md explains them.
+#
+# Idle powers are typical readings in published status-tool output, or estimates beside those.
+# Vendors publish few prices: those here are rough figures for 2025 from press reports, and rents
+# are estimates of that year's on-demand rates at GPU clouds.
 
 v100-32gb:
   description: NVIDIA V100 SXM2 with 32 GB of HBM2.
@@ -12,6 +16,15 @@ v100-32gb:
   peak_flops: 125 TFLOP/s
   memory_bandwidth: 900 GB/s
   memory_capacity: 32510 MiB
+  logic_node: n14
+  dram: hbm2
+  die_area: 815 mm2
+  transistors: 21.1e9
+  power: 300 W
+  idle_power: 41 W
+  price: 10000
+  rent: 0.6
+  cpu: xeon-8168
   matrix_rates: {fp16: 1}
   vector_rate: 0.1256
   compute_units: 80
@@ -23,7 +36,6 @@ v100-32gb:
   sram_capacity: 6 MiB
   sram_bytes_per_flop: 0.0248  # 2,048 bytes a cycle
   host_bandwidth: 16 GB/s
-  host_slowdown: 1.4  # an estimate, for CPUs from before 2022
   scale_up: nvswitch-1
   nic: connectx-5
   matrix_efficiency: {fp16: 0.950}
@@ -46,6 +58,15 @@ a100-80gb:
   peak_flops: 312 TFLOP/s
   memory_bandwidth: 2039 GB/s
   memory_capacity: 81920 MiB
+  logic_node: n7
+  dram: hbm2e
+  die_area: 826 mm2
+  transistors: 54.2e9
+  power: 400 W
+  idle_power: 60 W
+  price: 15000
+  rent: 1.8
+  cpu: epyc-7742
   matrix_rates: {fp32: 0.5, fp16: 1, bf16: 1, int8: 2}
   vector_rate: 0.0625
   compute_units: 108
@@ -57,7 +78,6 @@ a100-80gb:
   sram_capacity: 40 MiB
   sram_bytes_per_flop: 0.0231  # 5,120 bytes a cycle
   host_bandwidth: 32 GB/s
-  host_slowdown: 1.4  # an estimate, for CPUs from before 2022
   scale_up: nvswitch-2
   nic: connectx-6
   matrix_efficiency: {bf16: 0.818}
@@ -78,6 +98,10 @@ a100-40gb:
     - RRZE-HPC gpu-benches (cache bandwidths)
   memory_bandwidth: 1555 GB/s
   memory_capacity: 40 GiB
+  dram: hbm2
+  idle_power: 50 W
+  price: 10000
+  rent: 1.3
   fitted_on: ""
   inherits_from: a100-80gb
 
@@ -91,6 +115,15 @@ h100-sxm:
   peak_flops: 989.4 TFLOP/s
   memory_bandwidth: 3350 GB/s
   memory_capacity: 81559 MiB
+  logic_node: n5
+  dram: hbm3
+  die_area: 814 mm2
+  transistors: 80e9
+  power: 700 W
+  idle_power: 70 W
+  price: 30000
+  rent: 3.0
+  cpu: xeon-8480c
   matrix_rates: {fp32: 0.5, fp16: 1, bf16: 1, fp8: 2, int8: 2}
   vector_rate: 0.0676
   compute_units: 132
@@ -123,6 +156,11 @@ h100-pcie:
     - "Estimate: the capacity that the driver reports, taken from the SXM part"
   peak_flops: 756 TFLOP/s
   memory_bandwidth: 2000 GB/s
+  dram: hbm2e
+  power: 350 W
+  idle_power: 50 W
+  price: 25000
+  rent: 2.5
   compute_units: 114
   sram_bytes_per_flop: 0.0091  # 6.9 TB/s, measured
   devices_per_node: 4
@@ -140,6 +178,10 @@ h200:
     - nvidia-smi (capacity)
   memory_bandwidth: 4800 GB/s
   memory_capacity: 143771 MiB
+  dram: hbm3e
+  idle_power: 78 W
+  price: 32000
+  rent: 3.7
   matrix_efficiency: {bf16: 0.757, fp8: 0.635}
   memory_efficiency: 0.907
   sram_efficiency: 0.950
@@ -157,6 +199,11 @@ gh200:
     - "Estimate: the size of L2, and the capacity that the driver reports"
   memory_bandwidth: 4000 GB/s
   memory_capacity: 96 GiB
+  dram: hbm3
+  idle_power: 80 W
+  price: 33000
+  rent: 3.2
+  cpu: grace
   sram_capacity: 60 MiB
   host_bandwidth: 450 GB/s
   devices_per_node: 4
@@ -174,6 +221,15 @@ b200:
   peak_flops: 2250 TFLOP/s
   memory_bandwidth: 7700 GB/s
   memory_capacity: 183359 MiB
+  logic_node: n5
+  dram: hbm3e
+  die_area: 1600 mm2
+  transistors: 208e9
+  power: 1000 W
+  idle_power: 145 W
+  price: 40000
+  rent: 5.5
+  cpu: xeon-8480c
   matrix_rates: {fp32: 0.5, fp16: 1, bf16: 1, fp8: 2, int8: 2, fp4: 4}
   vector_rate: 0.0333
   compute_units: 148
@@ -208,6 +264,11 @@ gb200:
   peak_flops: 2500 TFLOP/s
   memory_bandwidth: 8000 GB/s
   memory_capacity: 189471 MiB
+  power: 1200 W
+  idle_power: 150 W
+  price: 30000  # half a superchip, less its CPU
+  rent: 7.0
+  cpu: grace-gb200
   vector_rate: 0.032
   compute_units: 152
   host_bandwidth: 225 GB/s
@@ -230,6 +291,15 @@ mi250:
   peak_flops: 181.05 TFLOP/s
   memory_bandwidth: 1640 GB/s
   memory_capacity: 64 GiB
+  logic_node: n7
+  dram: hbm2e
+  die_area: 724 mm2
+  transistors: 29.1e9
+  power: 250 W
+  idle_power: 45 W
+  price: 6000
+  rent: 0.7
+  cpu: epyc-7742
   matrix_rates: {fp32: 0.25, fp16: 1, bf16: 1, int8: 1}
   vector_rate: 0.125
   compute_units: 104
@@ -242,7 +312,6 @@ mi250:
   sram_capacity: 8 MiB
   sram_bytes_per_flop: 0.0249  # 4.5 TB/s
   host_bandwidth: 32 GB/s
-  host_slowdown: 1.4  # an estimate, for CPUs from before 2022
   scale_up: infinity-fabric-mi250
   nic: connectx-6
   matrix_efficiency: {bf16: 0.818}
@@ -264,6 +333,15 @@ mi300x:
   peak_flops: 1307.4 TFLOP/s
   memory_bandwidth: 5300 GB/s
   memory_capacity: 192 GiB
+  logic_node: n5
+  dram: hbm3
+  die_area: 1017 mm2
+  transistors: 153e9
+  power: 750 W
+  idle_power: 145 W
+  price: 15000
+  rent: 2.5
+  cpu: epyc-9654
   matrix_rates: {fp32: 0.5, fp16: 1, bf16: 1, fp8: 2, int8: 2}
   vector_rate: 0.125
   compute_units: 304
@@ -289,10 +367,19 @@ gaudi2:
     - Intel's Gaudi 3 talk at Hot Chips 2024
     - Intel Gaudi documentation, architecture page
     - Stas Bekman, Machine Learning Engineering (best GEMM rates, 419 and 827 TFLOP/s)
-    - "Estimate: the vector rate and the efficiencies"
+    - "Estimate: the vector rate, die area, transistors and the efficiencies"
   peak_flops: 432 TFLOP/s
   memory_bandwidth: 2460 GB/s
   memory_capacity: 98304 MiB
+  logic_node: n7
+  dram: hbm2e
+  die_area: 800 mm2
+  transistors: 50e9
+  power: 600 W
+  idle_power: 87 W
+  price: 8000
+  rent: 1.3
+  cpu: xeon-8480c
   matrix_rates: {fp16: 1, bf16: 1, fp8: 2}
   vector_rate: 0.0127
   compute_units: 0
@@ -312,10 +399,19 @@ sn40l:
   description: SambaNova SN40L with 64 GB of HBM, as a plain roofline.
   sources:
     - "Prabhakar et al., SambaNova SN40L: Scaling the AI Memory Wall (2024)"
-    - "Estimate: fp16 at the bf16 rate, the vector rate, the host link and the efficiencies"
+    - "Estimate: fp16 at the bf16 rate, the vector rate, the host link, die area, idle power, price
+      and the efficiencies"
   peak_flops: 638 TFLOP/s
   memory_bandwidth: 1800 GB/s
   memory_capacity: 64 GiB
+  logic_node: n5
+  dram: hbm3
+  die_area: 1200 mm2
+  transistors: 102e9
+  power: 625 W
+  idle_power: 90 W
+  price: 30000
+  cpu: xeon-8480c
   matrix_rates: {fp16: 1, bf16: 1}
   compute_units: 0
   sram_capacity: 520 MiB

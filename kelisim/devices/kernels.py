@@ -66,6 +66,12 @@ class Heads:
     apart: bool = False
     """Each query head reads the cache for itself, and not together with those of its KV head."""
 
+    def work(self, queries: float, keys: float, pairs: float) -> tuple[float, float]:
+        """FLOPs, and the bytes of the cache and of the queries and their output."""
+        width = self.heads * (self.qk_dim + self.v_dim)
+        cache_bytes = keys * self.kv_values_per_token * SIZE_BYTES[self.kv_dtype]
+        return 2 * pairs * width, cache_bytes + queries * width * SIZE_BYTES[self.dtype]
+
 
 @dataclass(frozen=True, slots=True)
 class Attention:
@@ -108,6 +114,8 @@ class Elementwise:
     bytes: float
     """Read plus written."""
     flops: float = 0
+    on_host: bool = False
+    """The CPU runs it in the host's memory, while the device waits."""
 
 
 Kernel = Gemm | Attention | Elementwise
@@ -120,6 +128,6 @@ class KernelCost:
     bytes: float
     """Moved to and from main memory."""
     bound_by: str
-    """`compute`, `shared`, `l2`, `memory`, or `launch` where the fixed cost is the largest part."""
+    """`compute`, `shared`, `l2`, `memory`, `host`, or `launch` where the fixed cost is largest."""
     tiles: str = ""
     """The chosen tiling at each level, for people to read."""

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from kelisim.devices.device import Device
 from kelisim.devices.dtypes import SIZE_BYTES, DType
+from kelisim.devices.power import Budget
 from kelisim.devices.stack import Stack
 
 Times = TypeVar("Times", float, NDArray[np.float64])
@@ -34,8 +35,9 @@ def largest(times: Mapping[str, float]) -> str:
 
 
 class Rates:
-    def __init__(self, device: Device, stack: Stack, sustained: bool = False) -> None:
-        self.device = device
+    def __init__(self, budget: Budget, stack: Stack, sustained: bool = False) -> None:
+        self.device: Device = (device := budget.device)
+        self._matrix_pace, self._memory_pace = budget.matrix_pace, budget.memory_pace
         self.lossless = stack.lossless
         self.tiled = device.compute_units > 0 and not stack.lossless
         """Whether tiles, waves and the on-chip levels count."""
@@ -57,7 +59,7 @@ class Rates:
 
     def cache_bytes_per_s(self, dtype: DType) -> float:
         efficiency = self._cache_efficiency[dtype] * self._stack.attention_efficiency
-        return self._share_of(self.device.memory_bandwidth, efficiency)
+        return self._share_of(self.device.memory_bandwidth, efficiency) * self._memory_pace
 
     @property
     def head_read_bytes_per_s(self) -> float:
@@ -68,7 +70,7 @@ class Rates:
         return self._share_of(self.device.peak(dtype), self._stack.compute_efficiency)
 
     def matrix_flops(self, dtype: DType) -> float:
-        return self._share_of(
+        return self._matrix_pace * self._share_of(
             self.burst_flops(dtype), self._matrix_efficiency[dtype] * self._held[dtype]
         )
 
@@ -76,11 +78,11 @@ class Rates:
     def attention_efficiency(self) -> float:
         ported = 1.0 if self._stack.native_attention else self.device.portable_attention
         efficiency = self.device.attention_efficiency * self._stack.attention_efficiency
-        return self._share_of(1, efficiency * ported * self._held["bf16"])
+        return self._share_of(1, efficiency * ported * self._held["bf16"]) * self._matrix_pace
 
     def _memory_at(self, efficiency: float) -> float:
         efficiency *= self._stack.memory_efficiency
-        return self._share_of(self.device.memory_bandwidth, efficiency)
+        return self._share_of(self.device.memory_bandwidth, efficiency) * self._memory_pace
 
     def _share_of(self, peak: float, efficiency: float) -> float:
         return peak if self.lossless else peak * efficiency

@@ -4,8 +4,11 @@ from collections.abc import Callable
 
 from kelisim.devices.attention import MixedAttention, attention_cost, attention_time
 from kelisim.devices.device import Device
+from kelisim.devices.dtypes import DType
 from kelisim.devices.gemm import GemmModel
+from kelisim.devices.host import Host
 from kelisim.devices.kernels import Attention, Elementwise, Gemm, Heads, Kernel, KernelCost
+from kelisim.devices.power import Budget, Joules
 from kelisim.devices.rates import Rates, largest
 from kelisim.devices.stack import Stack
 
@@ -16,11 +19,21 @@ _STREAMING_LAUNCH_S = 1.5e-6
 class Roofline:
     """Costs kernels on one device under one stack. Identical kernels are costed once."""
 
-    def __init__(self, device: Device, stack: Stack, *, sustained: bool = False) -> None:
+    def __init__(
+        self,
+        device: Device,
+        stack: Stack,
+        *,
+        sustained: bool = False,
+        power_cap: float | None = None,
+        host: Host | None = None,
+    ) -> None:
         """`sustained` is for the kernels of a job; one that is timed alone runs cooler."""
         self.device = device
         self.stack = stack
-        self._rates = Rates(device, stack, sustained)
+        self._host = host
+        self._budget = Budget(device, power_cap)
+        self._rates = Rates(self._budget, stack, sustained)
         self._gemms = GemmModel(self._rates)
         self._costs: dict[Kernel, KernelCost] = {}
 
@@ -29,6 +42,29 @@ class Roofline:
         if cost is None:
             cost = self._costs[kernel] = self._work_out(kernel)
         return cost
+
+    def joules(self, kernel: Kernel) -> Joules:
+        """What the device spends on it, above idle."""
+        cost = self.cost(kernel)
+        match kernel:
+            case Gemm():
+                matrix_s = cost.flops / self._rates.matrix_flops(kernel.dtype)
+                joules = self._budget.joules(cost.time_s, matrix_s, cost.bytes, scans=False)
+            case Attention():
+                dtype = kernel.heads.dtype
+                joules = self.attention_joules(dtype, cost.time_s, cost.flops, cost.bytes)
+            case Elementwise(on_host=True):
+                return Joules()
+            case Elementwise():
+                joules = self._budget.joules(cost.time_s, 0.0, cost.bytes, scans=False)
+        return self._budget.limited(joules, cost.time_s)
+
+    def attention_joules(
+        self, dtype: DType, seconds: float, flops: float, size_bytes: float
+    ) -> Joules:
+        """Of one launch, or of the sums over many."""
+        matrix_s = flops / self._rates.matrix_flops(dtype)
+        return self._budget.joules(seconds, matrix_s, size_bytes, scans=True)
 
     def mixed_attention(self, heads: Heads) -> MixedAttention:
         """The time of one launch over any mix of prompt chunks and decodes."""
@@ -45,8 +81,17 @@ class Roofline:
                 return self._gemms.cost(kernel)
             case Attention():
                 return attention_cost(self._rates, kernel)
+            case Elementwise(on_host=True):
+                return self._on_host(kernel)
             case Elementwise():
                 return self._elementwise(kernel)
+
+    def _on_host(self, kernel: Elementwise) -> KernelCost:
+        assert self._host
+        time_s = max(
+            kernel.bytes / self._host.memory_bytes_per_s, kernel.flops / self._host.flops_per_s
+        )
+        return KernelCost(time_s, kernel.flops, kernel.bytes, "host")
 
     def _elementwise(self, kernel: Elementwise) -> KernelCost:
         parts = {

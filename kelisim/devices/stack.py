@@ -88,3 +88,8 @@ class Stack(Entry):
         default_factory=dict,
         description="Settings under `training` or `inference` that this stack changes by default.",
     )
+
+    @property
+    def validated_on(self) -> str:
+        runs = self.validation.runs if self.validation else {}
+        return f"{sum(runs.values())} runs on {', '.join(runs)}" if runs else ""

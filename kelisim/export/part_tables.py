@@ -13,6 +13,8 @@ from kelisim.units import (
     format_bytes,
     format_flop_rate,
     format_memory,
+    format_money,
+    format_power,
     format_time,
 )
 
@@ -26,6 +28,8 @@ _FORMAT_BY_ENDING: dict[tuple[str, ...], Callable[[float], str]] = {
     ("capacity", "bytes_per_token"): format_memory,
     ("flops",): format_flop_rate,
     ("latency", "overhead"): format_time,
+    ("power",): format_power,
+    ("price", "rent"): format_money,
 }
 
 
@@ -61,9 +65,12 @@ def collective(timed: "TimedCollective") -> Iterator[RenderableType]:
 
 def listing(entries: Mapping[str, list[dict[str, str]]]) -> Iterator[RenderableType]:
     for kind, rows in entries.items():
-        yield table(
-            (kind, "description"), ((row["name"], row["description"]) for row in rows), "ll"
+        checked = ["validated on"] * ("validated_on" in rows[0])
+        cells = (
+            [text or "nothing" * (key == "validated_on") for key, text in row.items()]
+            for row in rows
         )
+        yield table((kind, "description", *checked), cells, "ll" + "l" * len(checked))
 
 
 def figures(named: Mapping[str, Any]) -> Iterator[RenderableType]:
@@ -83,6 +90,8 @@ def figures(named: Mapping[str, Any]) -> Iterator[RenderableType]:
 def _figure(key: str, value: Any) -> str:
     if isinstance(value, list | tuple):
         return ("\n" if isinstance(value[0], str) else " x ").join(map(str, value))
+    if key == "derived_factors":
+        return "\n".join(f"{name} x {factor:.3g}" for name, factor in value.items())
     if isinstance(value, bool | Mapping):
         return json.dumps(value).replace('"', "")
     if isinstance(value, str):

@@ -11,7 +11,14 @@ from kelisim.analysis.figures import Memory, TrafficTime
 from kelisim.export.grids import bar, heading, pairs, table
 from kelisim.run.outcome import Gaps, Outcome, Reconciliation
 from kelisim.scenario.scenario import Scenario
-from kelisim.units import format_bytes, format_memory, format_time
+from kelisim.units import (
+    format_bytes,
+    format_energy,
+    format_memory,
+    format_money,
+    format_power,
+    format_time,
+)
 
 _NEGLIGIBLE = 1e-9
 _PATH_ROWS = 5
@@ -73,8 +80,9 @@ def _training_rows(result: Outcome) -> Iterator[tuple[str, str]]:
         yield "batch", f"{tokens}; a replica takes {microbatches:,} x {training.micro_batch}"
     yield "step time", _total(result)
     yield "throughput", f"{result.tokens_per_s:,.0f} tokens/s, {each:,.0f} a device"
-    if result.days:
-        yield "whole run", _length(result.days)
+    if result.days and result.run_energy_j and result.run_cost_usd is not None:
+        spent = f"{format_energy(result.run_energy_j)}, {format_money(result.run_cost_usd)}"
+        yield "whole run", f"{_length(result.days)}, {spent}"
 
 
 def _length(days: float) -> str:
@@ -93,6 +101,15 @@ def _common_rows(result: Outcome) -> Iterator[tuple[str, str]]:
     if result.overlap is not None:
         yield "overlap", f"{result.overlap:.0%} of communication runs beside compute"
     yield from _memory_rows(result.memory)
+    each_w, all_w = result.device_power_w, result.energy_j / result.total_s
+    yield "power", f"{format_power(each_w)} a device, {format_power(all_w)} in all"
+    yield (
+        "energy",
+        f"{format_energy(result.energy_j)}, {format_energy(result.energy_per_token_j)} a token",
+    )
+    million = format_money(1e6 * result.cost_per_token_usd)
+    basis = result.scenario.system.costs.basis
+    yield "cost", f"{format_money(result.cost_usd)}, {million} a million tokens, {basis}"
 
 
 def _memory_rows(memory: Memory) -> Iterator[tuple[str, str]]:

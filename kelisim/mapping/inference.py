@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from kelisim.devices.kernels import Attention, Heads, KernelCost
+from kelisim.devices.power import Joules
 from kelisim.mapping.inference_passes import Cut, Item, Part, Skewed
 from kelisim.mapping.layers import Core
 from kelisim.mapping.machine import Machine
@@ -94,10 +95,6 @@ def _decoding(cut: Cut, machine: Machine) -> Heads:
     return heads if grouped else replace(heads, apart=True)
 
 
-def _host_slowdown(machine: Machine) -> float:
-    return 1.0 if machine.stack.lossless else machine.roofline.device.host_slowdown
-
-
 class Passes:
     """Turns a mix into one model's pass."""
 
@@ -162,8 +159,8 @@ class Steps:
         self._job = job
         self._model = Passes(machine, job, cut, draft=False)
         self._draft = Passes(machine, job, draft, draft=True) if draft else None
-        stack, slowdown = machine.stack, _host_slowdown(machine)
-        self._step_s = stack.step_overhead * slowdown
+        stack, slowdown = machine.stack, machine.host_slowdown
+        self._step_s = machine.step_overhead_s
         self._sequence_s = stack.sequence_overhead * slowdown
         self._prompts_s = stack.prompt_overhead * slowdown
 
@@ -224,10 +221,16 @@ class StageCosts:
         self._without = without
         self._schedules = "embedding" in parts[0][1] and without != "host"
         hosted = without != "host"
-        self._launch_s = machine.stack.layer_overhead * _host_slowdown(machine) * hosted
+        self._launch_s = machine.layer_overhead_s * hosted
         self._gaps_s = _EAGER_GAPS_S * (hosted and not machine.stack.lossless)
         self._counts = [Counter(own) for _, own in parts]
         self._time_of = lru_cache(_TOKEN_COUNTS_REMEMBERED)(self._time_part)
+        self.layers = [
+            Counter(part.window > 0 for part in own if isinstance(part, LayerKind))
+            for _, own in parts
+        ]
+        """Of the model and of any draft: how many have a window, and how many have none."""
+        self.part_joules = lru_cache(_TOKEN_COUNTS_REMEMBERED)(self._part_joules)
         self._rows = lru_cache(_TOKEN_COUNTS_REMEMBERED)(self._time_parts)
 
     def price(self, step: Step) -> Price:
@@ -247,6 +250,35 @@ class StageCosts:
         paced_s = (compute_s + skew_s) * slowest
         compute_s *= self._mean_slowdown
         return Price(paced_s + tp_s + host_s, compute_s, tp_s, host_s, paced_s - compute_s)
+
+    def joules(self, step: Step) -> Joules:
+        """What the mean rank spends on a step, above idle."""
+        joules = Joules()
+        for each in step.passes[: self._passes(step)]:
+            for part, count in self._counts[each.draft].items():
+                size = each.logits if part == "head" else each.tokens
+                joules = joules.plus(self.part_joules(each.draft, part, size), count)
+            for local, heads, _, queries, keys, pairs, seconds in each.launches:
+                spent = self.attention_joules(
+                    each.draft, local, heads, queries, keys, pairs, seconds
+                )
+                joules = joules.plus(spent)
+        return joules
+
+    def attention_joules(
+        self,
+        draft: bool,
+        local: bool,
+        heads: Heads,
+        queries: float,
+        keys: float,
+        pairs: float,
+        seconds: float,
+    ) -> Joules:
+        """Of one launch, or of the sums over many, in each of its layers that has such a one."""
+        work = heads.work(queries, keys, pairs)
+        each = self._machine.roofline.attention_joules(heads.dtype, seconds, *work)
+        return Joules().plus(each, self.layers[draft][local])
 
     def unrolled(self, step: Step) -> Iterator[tuple[Pass | None, Part | None, list[Priced]]]:
         """The same time as `price`, part by part and kernel by kernel."""
@@ -313,6 +345,14 @@ class StageCosts:
             sum(item.seconds for item in found if isinstance(item.what, Collective)),
             sum(item.seconds for item in found if item.what == "experts"),
         )
+
+    def _part_joules(self, draft: bool, part: Part, tokens: int) -> Joules:
+        """Without attention."""
+        joules = Joules()
+        for item in self.parts[draft][0].items(part, tokens) if tokens else ():
+            if isinstance(call := item.mean if isinstance(item, Skewed) else item, Call):
+                joules = joules.plus(self._machine.roofline.joules(call.kernel))
+        return joules
 
     def _time_parts(
         self, draft: bool, tokens: int, logits: int

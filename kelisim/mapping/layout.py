@@ -3,56 +3,19 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from kelisim.devices.dtypes import SIZE_BYTES
-from kelisim.devices.kernels import Elementwise
 from kelisim.mapping.grid import Grid
 from kelisim.mapping.layers import Shard
 from kelisim.mapping.machine import Machine
-from kelisim.mapping.passes import value_dtype
+from kelisim.mapping.optimizer import bytes_per_parameter
 from kelisim.mapping.stages import split_layers
 from kelisim.mapping.units import Unit, Units
-from kelisim.mapping.work import Block, Call, Collective, Phase
+from kelisim.mapping.work import Block, Collective, Phase
 from kelisim.scenario.training import Training
-
-_FP32_BYTES = 4
-OPTIMIZER_PIECES = 16
-"""An offloaded optimizer streams its state through the device in this many pieces."""
 
 
 class Part(NamedTuple):
     name: str
     unit: Unit
-
-
-class BytesPerParameter(NamedTuple):
-    weights: float
-    gradients: float
-    optimizer: float
-    sent_weights: float
-    """Without fp8's working copies, which each rank makes for itself."""
-    update: float
-    """Read and written by one step of Adam, with the gradients' norm and their reset."""
-
-
-def bytes_per_parameter(training: Training) -> BytesPerParameter:
-    """Megatron's figures: 18 bytes for bf16 with fp32 gradients, 20 for fp16, 16 for fp32."""
-    weights, gradients = SIZE_BYTES[value_dtype(training)], SIZE_BYTES[training.gradient_precision]
-    master = _FP32_BYTES if weights < _FP32_BYTES else 0
-    widened = _FP32_BYTES if gradients < _FP32_BYTES else 0
-    moments = 2 * _FP32_BYTES
-    adam = _FP32_BYTES + 2 * (_FP32_BYTES + moments)
-    copies = (master and master + weights) + (widened and gradients + widened)
-    return BytesPerParameter(
-        weights=weights + 2 * (training.precision == "fp8"),  # an fp8 copy and its transpose
-        gradients=gradients,
-        optimizer=moments + master + widened,
-        sent_weights=weights,
-        update=adam + copies + _FP32_BYTES + gradients,
-    )
-
-
-def optimizer_call(training: Training, parameters: float) -> Call:
-    return Call("adam", Elementwise(bytes_per_parameter(training).update * parameters))
 
 
 class Message(NamedTuple):
@@ -131,6 +94,10 @@ class Layout:
         dense = sum(unit.dense_parameters for unit in units)
         experts = sum(unit.expert_parameters for unit in units)
         return one_ranks_share(self.machine.grid, dense, experts) if sharded else dense + experts
+
+    def owned_parameters(self, rank: int) -> float:
+        """Those that a rank's optimizer updates."""
+        return self.parameters(self.parts_of_rank(rank), sharded=self.training.zero_stage > 0)
 
     def _kernels_s(self, unit: Unit) -> float:
         phases = unit.forward.phases + unit.backward.phases

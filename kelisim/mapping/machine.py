@@ -23,7 +23,17 @@ class Machine:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
         self.stack = scenario.stack
-        self.roofline = Roofline(scenario.system.device, scenario.stack, sustained=True)
+        system = scenario.system
+        self.roofline = Roofline(
+            system.device,
+            self.stack,
+            sustained=True,
+            power_cap=system.power_cap,
+            host=system.host(self.stack),
+        )
+        self.host_slowdown = 1.0 if self.stack.lossless else system.cpu.thread_slowdown
+        self.step_overhead_s = self.stack.step_overhead * self.host_slowdown
+        self.layer_overhead_s = self.stack.layer_overhead * self.host_slowdown
         replicas = scenario.training.zero_replicas if scenario.training else 1
         self.grid = Grid(scenario.parallel, replicas)
         self._communicators: dict[tuple[Party, int], Communicator] = {}
@@ -66,12 +76,18 @@ class Machine:
     def plan(self, collective: Collective, communicator: Communicator) -> Plan:
         """The collective on the links, without the stack's `collective_overhead`."""
         try:
-            return communicator.plan(
+            plan = communicator.plan(
                 collective.op, collective.size_bytes, self.algorithm(collective)
             )
         except ScenarioError as error:
             key = f"parallel.algorithms.{traffic_kind(collective.party)}"
             raise ScenarioError(error.problem, key, self.scenario.origin.file) from None
+        if collective.party != "host":
+            return plan
+        tier = self.scenario.system.slow_tier(self.stack)
+        return plan.at_most(
+            tier.write_bytes_per_s if collective.op == "to_host" else tier.read_bytes_per_s
+        )
 
     def collective_s(self, collective: Collective, pipeline_rank: int) -> float:
         """With its siblings, but no other traffic."""

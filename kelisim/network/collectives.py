@@ -1,6 +1,6 @@
 """A collective as legs: each a latency, and then bytes on links."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import get_args, overload
 
@@ -39,6 +39,12 @@ class Plan:
     algorithm: str
     legs: tuple[Leg, ...]
     seconds: float
+
+    def at_most(self, rate: float) -> "Plan":
+        """With something at its far end that is no faster than this."""
+        legs = tuple(replace(leg, max_rate=min(leg.max_rate, rate)) for leg in self.legs)
+        least_s = sum(leg.latency_s + leg.size_bytes / rate for leg in legs)
+        return Plan(self.algorithm, legs, max(self.seconds, least_s))
 
 
 @dataclass(frozen=True)

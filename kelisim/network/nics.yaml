@@ -1,5 +1,6 @@
 # Latencies and efficiencies come from timed collectives, as each entry's sources say. They are
-# where the fit starts from; `fitted.yaml` holds those that it found.
+# where the fit starts from; `fitted.yaml` holds those that it found. Powers, and prices for 2025,
+# are estimates; a NIC and a switch port each count their optics.
 
 connectx-6:
   description: InfiniBand HDR.
@@ -7,6 +8,10 @@ connectx-6:
     - "Rate: stas00/ml-engineering 744d01e, network chapter"
     - "Fitted to two A100 nodes in argonne-lcf/alcf-nccl-tests 385be33"
   bandwidth: 200 Gb/s
+  power: 25 W
+  price: 1200
+  port_power: 12 W
+  port_price: 700
   latency: 8.84 us
   peer_overhead: 5.45 us
   post_overhead: 1.75 us
@@ -20,6 +25,10 @@ connectx-5:
     - "Rate: stas00/ml-engineering 744d01e, network chapter"
     - "Not fitted: latencies and efficiencies are those of connectx-6."
   bandwidth: 100 Gb/s
+  power: 18 W
+  price: 700
+  port_power: 8 W
+  port_price: 400
 
 connectx-7:
   description: InfiniBand NDR.
@@ -28,6 +37,10 @@ connectx-7:
     - "Fitted to two to ten H100 nodes in xxrjun/nccl-tests-cluster 455de4f and
       NVIDIA/nccl-tests issue 309"
   bandwidth: 400 Gb/s
+  power: 23 W
+  price: 2000
+  port_power: 20 W
+  port_price: 1000
   latency: 6.19 us
   peer_overhead: 4.61 us
   post_overhead: 3.65 us
@@ -41,3 +54,7 @@ connectx-8:
     - "Rate: stas00/ml-engineering 744d01e, network chapter"
     - "Not fitted: latencies and efficiencies are those of connectx-7."
   bandwidth: 800 Gb/s
+  power: 65 W
+  price: 3000
+  port_power: 35 W
+  port_price: 1700

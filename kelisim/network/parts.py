@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 from kelisim.catalog import Entry
 from kelisim.errors import ScenarioError
 from kelisim.network.topology import SlowLink, Topology
-from kelisim.schema import BytesPerSecond, Efficiency, Flag, Seconds, between, whole
+from kelisim.schema import BytesPerSecond, Dollars, Efficiency, Flag, Seconds, Watts, between, whole
 
 __all__ = ["Nic", "PcieSwitch", "Protocol", "ScaleUp", "SlowLink", "Topology"]
 
@@ -22,7 +22,18 @@ _Latency = Annotated[Seconds, AfterValidator(_at_most_a_second)]
 _Factor = Annotated[float, between(0, 100)]
 
 
-class Nic(Entry):
+class _Timed(Entry):
+    """A part whose constants come from timed collectives, as its sources say."""
+
+    @property
+    def validated_on(self) -> str:
+        fits = (
+            each.removeprefix("Fitted to ") for each in self.sources if each.startswith("Fitted")
+        )
+        return "; ".join(fits)
+
+
+class Nic(_Timed):
     noun: ClassVar[str] = "NIC"
     table: ClassVar[str] = "nics"
 
@@ -33,6 +44,10 @@ class Nic(Entry):
     gpu_direct: Flag = Field(
         True, description="The NIC reads device memory; otherwise traffic goes through the host's."
     )
+    power: Watts = Field(23.0, description="One NIC with its optics.")
+    price: Dollars = Field(2000.0, description="One NIC with its optics.")
+    port_power: Watts = Field(20.0, description="One switch port of its rate, with its optics.")
+    port_price: Dollars = Field(1000.0, description="One switch port of its rate, with its optics.")
     # The defaults lie between the figures fitted for connectx-6 and connectx-7.
     latency: _Latency = Field(
         7.3e-6, description="One step of a collective between nodes, with the quickest protocol."
@@ -51,7 +66,7 @@ class Nic(Entry):
     )
 
 
-class ScaleUp(Entry):
+class ScaleUp(_Timed):
     noun: ClassVar[str] = "scale-up domain"
     table: ClassVar[str] = "scale_ups"
 
@@ -67,6 +82,8 @@ class ScaleUp(Entry):
         1, description="Devices that the board is wired for; a node with fewer leaves links idle."
     )
     reduces: Flag = Field(False, description="The switch can reduce (NVLink SHARP).")
+    power: Watts = Field(0.0, description="One device's share of the switches.")
+    price: Dollars = Field(0.0, description="One device's share of the switches.")
     # The defaults are near the figures fitted for nvswitch-2 and nvswitch-3.
     launch_latency: _Latency = Field(
         7e-6, description="Time to start and end a collective's kernel, with the quickest protocol."
@@ -115,6 +132,8 @@ class PcieSwitch(Entry):
         2, description="Devices below one switch, beside the NICs that serve them."
     )
     uplinks: Annotated[int, whole(1, 64)] = Field(1, description="Ports that lead to the host.")
+    power: Watts = Field(24.0, description="Of one switch.")
+    price: Dollars = Field(400.0, description="Of one switch.")
     latency: _Latency = Field(110e-9, description="Time to cross the switch.")
     efficiency: Efficiency = Field(0.82, description="Share of `bandwidth` that carries payload.")
 

@@ -1,5 +1,6 @@
 # Latencies and efficiencies come from timed collectives, as each entry's sources say. They are
-# where the fit starts from; `fitted.yaml` holds those that it found.
+# where the fit starts from; `fitted.yaml` holds those that it found. Powers, and prices for 2025,
+# are estimates: 100 W for a switch chip, or 200 W with NVLink 5, shared among its devices.
 
 nvswitch-2:
   description: NVLink 3 through NVSwitch, as in a DGX A100.
@@ -8,6 +9,8 @@ nvswitch-2:
     - "Fitted to A100 timings in NVIDIA aiconfigurator-core 0.12.0, microsoft/vidur 7d47513 and
       argonne-lcf/alcf-nccl-tests 385be33"
   bandwidth: 300 GB/s
+  power: 75 W
+  price: 1500
   launch_latency: 8.86 us
   latency: 0.95 us
   efficiency: 0.74
@@ -30,6 +33,8 @@ nvswitch-3:
     - "Fitted to H100 and H200 timings in NVIDIA aiconfigurator-core 0.12.0, microsoft/vidur 7d47513,
       xxrjun/nccl-tests-cluster 455de4f and NVIDIA/nccl-tests issue 309"
   bandwidth: 450 GB/s
+  power: 50 W
+  price: 1500
   reduces: true
   launch_latency: 5.12 us
   latency: 0.842 us
@@ -47,6 +52,8 @@ nvswitch-4:
     - "Fitted to B200 timings in NVIDIA aiconfigurator-core 0.12.0. None is large enough to fix
       switch_efficiency, which is held near that of nvswitch-3."
   bandwidth: 900 GB/s
+  power: 50 W
+  price: 2000
   reduces: true
   launch_latency: 8.3 us
   latency: 1.26 us
@@ -63,6 +70,8 @@ nvl72:
     - "Rate: stas00/ml-engineering 744d01e, network chapter"
     - "Fitted to timings of two and four GB200s in NVIDIA aiconfigurator-core 0.12.0"
   bandwidth: 900 GB/s
+  power: 50 W
+  price: 4000
   reduces: true
   launch_latency: 8.34 us
   latency: 1.25 us

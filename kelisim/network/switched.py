@@ -195,6 +195,22 @@ def fat_tree(topology: Topology, site: Site, links: Links) -> Tree:
     return Tree(tiers)
 
 
+def ports_per_end(topology: Topology, ends: int) -> float:
+    """The switch ports that each of so many NICs needs. Direct networks have none."""
+    if topology.kind == "graph":
+        named = (
+            link.lanes * isinstance(end, str)
+            for link in topology.links or ()
+            for end in link.between
+        )
+        return sum(named) / ends
+    if topology.kind not in ("fat-tree", "rail"):
+        return float(topology.kind == "switch")
+    radix = topology.radix or _USUAL_RADIX
+    levels = topology.levels or (1 if ends <= radix // 2 else 2 if ends <= radix**2 // 2 else 3)
+    return 1 + 2 * (levels - 1) / topology.oversubscription
+
+
 def _uplink_grades(topology: Topology, site: Site, layout: _Layout) -> tuple[Grade, Grade]:
     within = "scale-up " if site.shared else ""
     leaf = Grade(

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from kelisim.analysis.energy import Meter
 from kelisim.analysis.figures import StageUse, Suggestion, Term
 from kelisim.analysis.serving import totals, usage
 from kelisim.analysis.serving.figures import KvUse
@@ -129,6 +130,7 @@ def _outcome(served: Served, load: Load) -> Outcome:
         requests_per_s=requests.completed * per_s,
         mfu=totals.mfu(deployment, *lengths, cached, total_s),
         memory=memory,
+        **Meter(deployment.scenario).figures(used.spent(), total_s, input_tokens + output_tokens),
         analytic=totals_of(closed) if closed else None,
         kernels=used.kernels(),
         collectives=used.collectives(),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from kelisim.analysis.energy import Meter
 from kelisim.analysis.figures import BREAKDOWN_KEYS, Percentiles, Totals
 from kelisim.analysis.serving import totals
 from kelisim.analysis.serving.figures import KvUse
@@ -38,7 +39,7 @@ def refuse_if_none_is_served(deployment: Deployment, load: Load) -> None:
 
 
 def totals_of(found: analytic.Estimate) -> Totals:
-    return Totals(found.total_s, dict.fromkeys(BREAKDOWN_KEYS, 0.0) | found.seconds._asdict())
+    return Totals(found.total_s, dict.fromkeys(BREAKDOWN_KEYS, 0.0) | found.seconds.breakdown)
 
 
 def estimated(deployment: Deployment, load: Load) -> Outcome:
@@ -50,6 +51,7 @@ def estimated(deployment: Deployment, load: Load) -> Outcome:
         problem = "separate prefill and decode pools have no closed form. Use `kelisim run`."
         raise ScenarioError(problem, "inference", deployment.scenario.origin.file)
     input_len, output_len = load.input_len[rejection == 0], load.output_len[rejection == 0]
+    tokens = int(input_len.sum() + output_len.sum())
     later_tokens = float(output_len.mean()) - 1
     gain = job.speculative.tokens_per_step if job.speculative else 1
 
@@ -63,7 +65,8 @@ def estimated(deployment: Deployment, load: Load) -> Outcome:
         scenario=deployment.scenario,
         total_s=found.total_s,
         breakdown_s=totals_of(found).breakdown_s,
-        tokens_per_s=int(input_len.sum() + output_len.sum()) / found.total_s,
+        tokens_per_s=tokens / found.total_s,
+        **Meter(deployment.scenario).figures(found.seconds.spent, found.total_s, tokens),
         output_tokens_per_s=int(output_len.sum()) / found.total_s,
         requests_per_s=requests.completed / found.total_s,
         mfu=totals.mfu(deployment, input_len, output_len, found.cached_tokens, found.total_s),

@@ -53,7 +53,9 @@ def _warned(answer: _Answer, scenario: Scenario) -> _Answer:
 
 def _warnings(scenario: Scenario) -> Iterator[str]:
     parallel = scenario.parallel
+    yield from scenario.model.caveats()
     yield from accuracy.caveats(scenario)
+    yield from scenario.system.caveats()
     for key, value in scenario.stack if scenario.stack.lossless else ():
         if key.endswith("_efficiency") and value != 1:
             yield f"stack.{key} has no effect here: set stack.lossless to false."

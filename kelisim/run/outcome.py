@@ -53,6 +53,14 @@ class Outcome:
     tokens_per_s: float
     mfu: float
     memory: Memory
+    energy_j: float
+    """Of the whole system over `total_s`, at the facility's meter."""
+    energy_by_part_j: dict[str, float]
+    energy_per_token_j: float
+    device_power_w: float
+    """What the mean device draws on average, as its own sensor reports it."""
+    cost_usd: float
+    cost_per_token_usd: float
     analytic: Totals | None = None
     expected_error: float | None = None
     """The mean relative error of this device and stack on measured runs kept out of the fit."""
@@ -64,6 +72,8 @@ class Outcome:
     stages: list[StageUse] = field(default_factory=list)
     days: float | None = _of("training")
     """For all of `training.tokens`, without failures."""
+    run_energy_j: float | None = _of("training")
+    run_cost_usd: float | None = _of("training")
     output_tokens_per_s: float | None = _of("inference")
     requests_per_s: float | None = _of("inference")
     ttft_s: Percentiles | None = _of("inference")

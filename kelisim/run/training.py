@@ -6,15 +6,19 @@ from typing import Any
 
 from kelisim.analysis.breakdown import Breakdown
 from kelisim.analysis.causes import critical_path
+from kelisim.analysis.energy import Meter
 from kelisim.analysis.figures import BREAKDOWN_KEYS, Memory, StageUse, Totals
 from kelisim.analysis.link_map import training_link_map
 from kelisim.analysis.memory import MemoryCurve, fullest
 from kelisim.analysis.reconcile import terms
+from kelisim.analysis.step_energy import StepEnergy
 from kelisim.analysis.usage import LinkLoad, collective_table, kernel_table
 from kelisim.analysis.view import training_view
+from kelisim.analytic.energy import step_joules
 from kelisim.analytic.placement import nearest_schedule
 from kelisim.analytic.training import estimate_memory, estimate_time
 from kelisim.collector import collection_paused
+from kelisim.devices.power import Joules
 from kelisim.mapping.layers import padded_vocab
 from kelisim.mapping.layout import Layout
 from kelisim.mapping.machine import Machine
@@ -23,11 +27,9 @@ from kelisim.run import training_gaps
 from kelisim.run.outcome import Gaps, Options, Outcome, Reconciliation
 from kelisim.scenario.scenario import Scenario
 from kelisim.scenario.training_rules import idle_settings
-from kelisim.units import format_memory
+from kelisim.units import DAY_S, format_memory
 from kelisim.workloads.classes import folding_caveats
 from kelisim.workloads.training import TrainingStep
-
-_SECONDS_A_DAY = 86_400
 
 
 @collection_paused()
@@ -40,17 +42,18 @@ def _outcome(layout: Layout, breakdown: Breakdown, options: Options) -> Outcome:
     scenario, timeline = layout.machine.scenario, breakdown.timeline
     system = scenario.system
     curves = [MemoryCurve.of(line) for line in timeline.devices]
-    memory = fullest(curves, system.device.memory_capacity, system.slow_memory.capacity)
+    memory = fullest(curves, system.device.memory_capacity, scenario.slow_capacity)
     overlap, traffic = breakdown.overlap()
     link_load = LinkLoad(breakdown)
     links = link_load.table()
+    energy = StepEnergy(breakdown, layout.machine.roofline)
     caveats = folding_caveats(layout.machine) if options.fold else ()
     return Outcome(
         scenario=scenario,
         total_s=timeline.total_s,
         breakdown_s=breakdown.seconds,
         overlap=overlap,
-        **_rates(layout, timeline.total_s),
+        **_rates(layout, timeline.total_s, energy.spent()),
         memory=memory,
         analytic=_analytic(layout),
         kernels=kernel_table(breakdown),
@@ -70,7 +73,7 @@ def _outcome(layout: Layout, breakdown: Breakdown, options: Options) -> Outcome:
         ],
         events=timeline.events,
         warnings=[*_warnings(layout, memory), *caveats],
-        view=partial(training_view, scenario.title, breakdown, curves, window=options.window),
+        view=partial(training_view, scenario, breakdown, curves, energy, window=options.window),
         link_map=partial(training_link_map, scenario.title, layout.machine.fabric, breakdown),
     )
 
@@ -110,7 +113,7 @@ def estimate(scenario: Scenario) -> Outcome:
         scenario=scenario,
         total_s=totals.total_s,
         breakdown_s=totals.breakdown_s,
-        **_rates(layout, totals.total_s),
+        **_rates(layout, totals.total_s, step_joules(layout)),
         memory=memory,
         analytic=totals,
         warnings=list(_warnings(layout, memory)),
@@ -132,19 +135,21 @@ def _analytic_memory(layout: Layout) -> Memory:
         {kind: sizes[at] for kind, sizes in kinds.items()},
         system.device.memory_capacity,
         slow_bytes,
-        system.slow_memory.capacity,
+        layout.machine.scenario.slow_capacity,
     )
 
 
-def _rates(layout: Layout, total_s: float) -> dict[str, Any]:
+def _rates(layout: Layout, total_s: float, spent: Joules) -> dict[str, Any]:
     """MFU counts Megatron's FLOPs against the dense peak of the precision that is trained in."""
     model, _, system, parallel, training = layout.machine.scenario.training_job()
-    tokens_per_s = training.global_batch * training.seq_len / total_s
+    tokens = training.global_batch * training.seq_len
+    tokens_per_s = tokens / total_s
     flops = training_flops_per_token(model, training.seq_len, padded_vocab(model, parallel.tp))
     return {
         "tokens_per_s": tokens_per_s,
         "mfu": flops * tokens_per_s / (system.devices * system.device.peak(training.precision)),
-        "days": training.tokens and training.tokens / tokens_per_s / _SECONDS_A_DAY,
+        "days": training.tokens and training.tokens / tokens_per_s / DAY_S,
+        **Meter(layout.machine.scenario).figures(spent, total_s, tokens),
     }
 
 
@@ -158,7 +163,7 @@ def _warnings(layout: Layout, memory: Memory) -> Iterator[str]:
             f"{format_memory(memory.peak_bytes)} of {format_memory(memory.capacity_bytes)}, "
             f"mostly {largest}. {_REMEDIES[largest]}"
         )
-    slow_capacity = scenario.system.slow_memory.capacity
+    slow_capacity = scenario.slow_capacity
     if slow_capacity and memory.slow_peak_bytes > slow_capacity:
         yield (
             f"does not fit: offload needs {format_memory(memory.slow_peak_bytes)} of slow memory "

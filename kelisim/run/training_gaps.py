@@ -135,5 +135,5 @@ def _play(layout: Layout, options: Options) -> tuple[float, Memory]:
     timeline = TrainingStep(layout, fold=options.fold).play()
     curves = [MemoryCurve.of(line) for line in timeline.devices]
     return timeline.total_s, fullest(
-        curves, system.device.memory_capacity, system.slow_memory.capacity
+        curves, system.device.memory_capacity, layout.machine.scenario.slow_capacity
     )

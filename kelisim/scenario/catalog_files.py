@@ -7,15 +7,20 @@ from typing import Any
 
 from kelisim.catalog import SHIPPED, Catalog, Entry, Figures
 from kelisim.devices.device import Device
+from kelisim.devices.host import Cpu, Ssd
+from kelisim.devices.memory import Dram
+from kelisim.devices.scaling import LogicNode
 from kelisim.devices.stack import Stack
 from kelisim.documents import read_document
 from kelisim.errors import ScenarioError, echo, unknown
 from kelisim.models.shape import Model
 from kelisim.network.parts import Nic, PcieSwitch, ScaleUp
+from kelisim.scenario.presets import Preset
 
 FORMAT = 1
 KINDS: dict[str, type[Entry]] = {
-    kind.table: kind for kind in (Model, Device, Stack, Nic, ScaleUp, PcieSwitch)
+    kind.table: kind
+    for kind in (Model, Device, Stack, Preset, Cpu, Dram, LogicNode, Nic, ScaleUp, PcieSwitch, Ssd)
 }
 
 CatalogFiles = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | Catalog | None

@@ -95,6 +95,10 @@ class Scenario(Section):
     def fabric_spec(self) -> FabricSpec:
         return self.system.fabric_spec(self.stack)
 
+    @property
+    def slow_capacity(self) -> float | None:
+        return self.system.slow_tier(self.stack).capacity_bytes
+
     def training_job(self) -> training_rules.TrainingJob:
         if self.training is None:
             raise ScenarioError("this needs a training scenario.", file=self._origin.file)

@@ -1,28 +1,39 @@
 """The machine."""
 
-from typing import Annotated, Any
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from kelisim import units
 from kelisim.devices.device import Device
+from kelisim.devices.host import Cpu, Host, Ssd
+from kelisim.devices.memory import Dram
 from kelisim.devices.stack import Stack
 from kelisim.errors import ScenarioError
 from kelisim.network.fabric import FabricSpec
 from kelisim.network.parts import Nic, PcieSwitch, ScaleUp, SlowLink, Topology
+from kelisim.scenario.presets import Preset
 from kelisim.schema import (
     Bytes,
     BytesPerSecond,
     Count,
+    Dollars,
     Index,
     Seconds,
     Section,
     between,
     derived,
+    one_of,
+    quantity,
     whole,
 )
 
 MOST_DEVICES = 2**20
 Devices = Annotated[int, whole(1, MOST_DEVICES)]
+
+_Medium = Literal["host_dram", "ssd"]
+_Basis = Literal["owned", "rented"]
 
 
 class Straggler(Section):
@@ -45,15 +56,67 @@ class HostPause(Section):
 class SlowMemory(Section):
     """Where offloaded data goes."""
 
-    capacity: Bytes | None = Field(None, description="For each device. Default: unlimited.")
-    bandwidth: BytesPerSecond | None = Field(
+    medium: Annotated[_Medium, one_of(_Medium, "medium")] | None = Field(
+        None, description="The part that is reached over PCIe. Default: `host_dram`."
+    )
+    capacity: Bytes | None = Field(
         None,
-        description="Each way, on a link of each device's own. Default: the host's, over PCIe.",
+        description="For each device. Default: its share of the medium, if that is used.",
+    )
+    bandwidth: BytesPerSecond | None = Field(
+        None, description="Each way, to a memory of each device's own instead of the medium."
+    )
+
+    @model_validator(mode="after")
+    def _is_one_thing(self) -> Self:
+        if self.medium and self.bandwidth:
+            raise ScenarioError("`bandwidth` describes another memory. Keep one of them.", "medium")
+        return self
+
+    @property
+    def on_ssd(self) -> bool:
+        return self.medium == "ssd"
+
+    @property
+    def in_the_host(self) -> bool:
+        """Where the CPU can work on it."""
+        return not (self.on_ssd or self.bandwidth)
+
+
+class SlowTier(NamedTuple):
+    """One device's slow memory, apart from the link to it."""
+
+    capacity_bytes: float | None
+    read_bytes_per_s: float
+    write_bytes_per_s: float
+
+
+class Facility(Section):
+    pue: Annotated[float, between(1, 5)] = Field(
+        1.3,
+        description="Power at the meter over power at the servers. In 2024 the industry's mean "
+        "was 1.56 (Uptime Institute) and Google's 1.09.",
+    )
+    server_overhead: Annotated[float, between(0, 2)] = Field(
+        0.15, description="Fans and power supplies, as a share of the parts' power; an estimate."
+    )
+
+
+class Costs(Section):
+    basis: Annotated[_Basis, one_of(_Basis, "basis")] = Field(
+        "owned", description="`owned` pays for parts and electricity, `rented` the device's `rent`."
+    )
+    years: Annotated[float, between(0.01, 100)] = Field(
+        5.0, description="Over which an owner writes the parts off."
+    )
+    electricity: Dollars = Field(
+        0.0815, description="For a kWh. Default: the mean for US industry in 2024 (EIA)."
     )
 
 
 class System(Section):
-    device: Device = Field(description="The accelerator.")
+    preset: Preset | None = Field(None, description="A real machine, whose parts are the defaults.")
+    device: Device = Field(description="The accelerator. Required unless a preset gives it.")
     devices: Devices = Field(
         1, description="Default: tp x cp x dp x pp. If given, dp defaults to what is left."
     )
@@ -77,9 +140,29 @@ class System(Section):
     topology: Topology = Field(
         default_factory=lambda: Topology.read("fat-tree"), description="The network between nodes."
     )
+    cpu: Cpu = Field(
+        default_factory=derived(lambda system: system["device"].cpu),
+        validate_default=True,
+        description="Launches kernels and steps an offloaded optimizer. Default: the usual one.",
+    )
+    host_dram: Dram = Field(
+        default_factory=derived(lambda system: system["cpu"].dram),
+        validate_default=True,
+        description="The host's memory. Default: the CPU's usual.",
+    )
+    ssd: Ssd = Field(
+        "pm1733",
+        validate_default=True,
+        description="The local drives, for checkpoints and for `slow_memory.medium: ssd`.",
+    )
     slow_memory: SlowMemory = Field(
         default_factory=SlowMemory, description="Where `training.offload` puts its data."
     )
+    power_cap: Annotated[float, quantity(units.POWER)] | None = Field(
+        None, description="A limit on each device's power, which lowers its clock."
+    )
+    facility: Facility = Field(default_factory=Facility, description="What surrounds the parts.")
+    costs: Costs = Field(default_factory=Costs, description="How the system is paid for.")
     stragglers: tuple[Straggler, ...] = Field((), description="Devices slower than the rest.")
     slow_links: tuple[SlowLink, ...] = Field((), description="Links slower than the rest.")
     host_pauses: tuple[HostPause, ...] = Field((), description="Pauses in launching work.")
@@ -88,14 +171,73 @@ class System(Section):
     )
     seed: Index = Field(0, description="Seeds the jitter.")
 
-    @field_validator("nic", "scale_up", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _change_the_devices_own(cls, given: Any, info: ValidationInfo) -> Any:
+    def _start_from_the_preset(cls, given: Any, info: ValidationInfo) -> Any:
+        if not isinstance(given, Mapping) or given.get("preset") is None:
+            return given
+        try:
+            return Preset.read(given["preset"], info.context).under(given)
+        except ScenarioError as error:
+            raise error.under("preset") from None
+
+    @field_validator("nic", "scale_up", "cpu", "host_dram", "ssd", mode="before")
+    @classmethod
+    def _change_the_default_part(cls, given: Any, info: ValidationInfo) -> Any:
         """Figures without a `base` change the default part, unless they describe another shape."""
-        device = info.data.get("device")
-        if device and isinstance(given, dict) and "topology" not in given and info.field_name:
-            return {"base": getattr(device, info.field_name)} | given
+        if isinstance(given, dict) and "topology" not in given and info.field_name:
+            field = cls.model_fields[info.field_name]
+            name = field.get_default(call_default_factory=True, validated_data=info.data)
+            return {"base": name} | given
         return given
+
+    @model_validator(mode="after")
+    def _can_be_run_and_paid_for(self) -> Self:
+        device = self.device
+        if self.power_cap and not device.idle_power < self.power_cap <= device.power:
+            idle, full = map(units.format_power, (device.idle_power, device.power))
+            raise ScenarioError(
+                f"{units.format_power(self.power_cap)} must be above {device.name}'s idle power "
+                f"of {idle}, and at most its {full}. It is for one device.",
+                "power_cap",
+            )
+        if self.costs.basis == "rented" and device.rent is None:
+            problem = f"{device.name} has no known rent. Give it, in dollars for an hour."
+            raise ScenarioError(problem, "device.rent")
+        return self
+
+    def host(self, stack: Stack) -> Host:
+        return Host.of(self.cpu, self.host_dram, lossless=stack.lossless)
+
+    def slow_tier(self, stack: Stack) -> SlowTier:
+        slow, ssd, host = self.slow_memory, self.ssd, self.host(stack)
+        if slow.bandwidth:
+            return SlowTier(slow.capacity, slow.bandwidth, slow.bandwidth)
+        if slow.on_ssd:
+            rates = ssd.read_bandwidth / ssd.devices, ssd.write_bandwidth / ssd.devices
+            return SlowTier(slow.capacity or ssd.capacity / ssd.devices, *rates)
+        rate = host.memory_bytes_per_s
+        return SlowTier(slow.capacity or host.memory_bytes, rate, rate)
+
+    def caveats(self) -> Iterator[str]:
+        """What is wrong with its prices."""
+        device, rented = self.device, self.costs.basis == "rented"
+        changed = device.changed_keys()
+        if device.borrows_its_price:
+            key, usd = ("rent", device.rent or 0) if rented else ("price", device.price)
+            whose = f"the {key} of {device.base}" if device.base else f"the default {key}"
+            yield (
+                f"the cost is only a guess: this device keeps {whose}, "
+                f"{units.format_money(usd)}. Give system.device.{key}."
+            )
+        unpaid = {
+            "device.price": rented and "price" in changed and "rent" not in changed,
+            "device.rent": not rented and "rent" in changed and "price" not in changed,
+            "costs.years": rented and self.costs.years != Costs().years,
+            "costs.electricity": rented and self.costs.electricity != Costs().electricity,
+        }
+        for key in filter(unpaid.get, unpaid):
+            yield f"system.{key} has no effect here: system.costs.basis is {self.costs.basis}."
 
     def fabric_spec(self, stack: Stack | None = None) -> FabricSpec:
         """Without a stack, the links as a benchmark finds them."""

@@ -1,12 +1,17 @@
 """Looking things up: the catalogue's entries, and what a scenario's hardware comes to."""
 
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from kelisim.catalog import Catalog, Entry
+from kelisim.devices.device import Device
+from kelisim.devices.stack import Stack
 from kelisim.errors import ScenarioError, unknown
 from kelisim.models import counts
 from kelisim.models.shape import Model
 from kelisim.scenario.catalog_files import KINDS
+from kelisim.scenario.equipment import Equipment
 from kelisim.scenario.scenario import Scenario
 
 _VALUE_BYTES = 2
@@ -21,12 +26,33 @@ def listing(kind: str | None, catalog: Catalog) -> dict[str, list[dict[str, str]
         if not chosen:
             raise ScenarioError(unknown("kind", kind, KINDS))
     return {
-        table: [
-            {"name": name, "description": KINDS[table].named(name, catalog).description}
-            for name in catalog.names(KINDS[table])
-        ]
+        table: [_row(KINDS[table], name, catalog) for name in catalog.names(KINDS[table])]
         for table in chosen
     }
+
+
+def _row(kind: type[Entry], name: str, catalog: Catalog) -> dict[str, str]:
+    entry = kind.named(name, catalog)
+    row = {"name": name, "description": entry.description}
+    if isinstance(entry, Model):
+        return row
+    return row | {"validated_on": entry.validated_on or _runs_with(entry, catalog)}
+
+
+def _runs_with(part: Entry, catalog: Catalog) -> str:
+    """A part that was not timed alone may have been in whole runs, with its device."""
+    runs: Counter[str] = Counter()
+    for stack in (Stack.named(name, catalog) for name in catalog.names(Stack)):
+        runs.update(stack.validation.runs if stack.validation else {})
+    had = [name for name in runs if part.name in _usual_parts(name, catalog)]
+    return f"{sum(map(runs.__getitem__, had))} whole runs on {', '.join(had)}" if had else ""
+
+
+def _usual_parts(name: str, catalog: Catalog) -> tuple[str, ...]:
+    if name not in catalog.names(Device):
+        return ()
+    device = Device.named(name, catalog)
+    return name, device.scale_up, device.dram.name if device.dram else ""
 
 
 def find(name: str, catalog: Catalog) -> Entry:
@@ -38,8 +64,29 @@ def find(name: str, catalog: Catalog) -> Entry:
 
 
 def describe_entry(entry: Entry) -> dict[str, Any]:
-    derived = _model_counts(entry) if isinstance(entry, Model) else {}
+    derived: Mapping[str, Any] = {}
+    if isinstance(entry, Model):
+        derived = _model_counts(entry)
+    elif isinstance(entry, Device):
+        derived = _derivation(entry)
     return {"name": entry.name, "kind": entry.noun, **derived, **entry.figures()}
+
+
+def _derivation(device: Device) -> dict[str, Any]:
+    """What was worked out from its base, as estimates."""
+    if not (device.scaling and device.base):
+        return {}
+    base, scaling = Device.named(device.base), device.scaling
+    factors = {key: getattr(device, key) / getattr(base, key) for key in device.derived_keys()}
+    derived = {"derived_from": device.base, "derived_factors": factors}
+    if scaling.by_area == scaling.by_power == 1:
+        return derived
+    return derived | {
+        "area_allows": scaling.by_area,
+        "power_allows": scaling.by_power,
+        "clock_factor": scaling.clock,
+        "bound_by": scaling.bound_by,
+    }
 
 
 def _model_counts(model: Model) -> dict[str, int]:
@@ -52,6 +99,8 @@ def _model_counts(model: Model) -> dict[str, int]:
 
 def describe_scenario(scenario: Scenario) -> dict[str, Any]:
     system, device = scenario.system, scenario.system.device
+    equipment = Equipment(system)
+    parts = ("device", "scale_up", "pcie_switch", "nic", "cpu", "host_dram", "ssd")
     return {
         **_model_counts(scenario.model),
         "devices": system.devices,
@@ -59,8 +108,9 @@ def describe_scenario(scenario: Scenario) -> dict[str, Any]:
         "peak_flops": system.devices * device.peak_flops,
         "memory_capacity": system.devices * device.memory_capacity,
         "memory_bandwidth": system.devices * device.memory_bandwidth,
-        "device": describe_entry(device),
-        "scale_up": describe_entry(system.scale_up),
-        "nic": describe_entry(system.nic),
+        "idle_power": equipment.idle_w,
+        "peak_power": equipment.peak_w,
+        "price": equipment.price_usd,
+        **{key: describe_entry(part) for key in parts if (part := getattr(system, key))},
         "scenario": scenario.to_dict(),
     }

@@ -90,8 +90,8 @@ class Actor:
         script, stream, stage = self.script, self.stream, self._stage
         machine = script.layout.machine
         pauses = {} if stage.without == "host" else host_pauses(script, self.ranks)
-        if stage.without != "host" and machine.stack.step_overhead:
-            pauses.setdefault(0, []).append((machine.stack.step_overhead, _BETWEEN_STEPS))
+        if stage.without != "host" and machine.step_overhead_s:
+            pauses.setdefault(0, []).append((machine.step_overhead_s, _BETWEEN_STEPS))
         pipe = _Pipe(self, stage)
         for index, (turn, scene) in enumerate(zip(script.turns, script.scenes, strict=True)):
             place = Place(index, turn)

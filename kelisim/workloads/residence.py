@@ -32,12 +32,17 @@ def cue_state(script: Script) -> None:
         script.hold(OPENING, "slow" if kind in training.offload else kind, parameters * size_bytes)
 
 
+def _move(collective: Collective, after: Start | None = None, frees: Change = ()) -> Start:
+    channel = "offload out" if collective.op == "to_host" else "offload in"
+    return Start(channel, collective, after, frees)
+
+
 def _fetch(name: str, size_bytes: float, after: Start | None = None, frees: Change = ()) -> Start:
-    return Start("offload in", Collective(name, "host", "from_host", size_bytes), after, frees)
+    return _move(Collective(name, "host", "from_host", size_bytes), after, frees)
 
 
 def _store(name: str, size_bytes: float, frees: Change = ()) -> Start:
-    return Start("offload out", Collective(name, "host", "to_host", size_bytes), None, frees)
+    return _move(Collective(name, "host", "to_host", size_bytes), None, frees)
 
 
 def cue_weights(script: Script) -> None:
@@ -121,21 +126,20 @@ def cue_activations(script: Script) -> None:
 
 
 def cue_optimizer(script: Script) -> None:
-    """Stream offloaded state through the device piece by piece, and write back new weights."""
+    """Feed an offloaded optimizer piece by piece, and write back offloaded weights."""
     layout, training = script.layout, script.layout.training
     parts = layout.parts_of_rank(script.rank)
-    if "optimizer" in training.offload:
-        owned = layout.parameters(parts, sharded=training.zero_stage > 0)
-        size = owned * layout.per_parameter.optimizer / script.end.slot
-        stores: list[Start] = []
-        for piece in range(script.end.slot):
-            fetch = _fetch("optimizer state", size)
+    _, pieces, before, after, size = script.optimizer
+    if before and after:
+        sent: list[Start] = []
+        for piece in range(pieces):
+            fed = _move(before)
             ahead, now = (Moment(script.end.scene, max(0, slot)) for slot in (piece - 1, piece))
-            script.cue(ahead, *map(Await, stores[-3:-2]), Hold((("optimizer", size),)), fetch)
-            script.cue(now, Await(fetch))
-            stores.append(_store("optimizer state", size, (("optimizer", -size),)))
-            script.cue(now.next, stores[-1])
-        script.cue(script.end, Await(stores[-1]))
+            script.cue(ahead, *map(Await, sent[-3:-2]), Hold((("optimizer", size),)), fed)
+            script.cue(now, Await(fed))
+            sent.append(_move(after, frees=(("optimizer", -size),)))
+            script.cue(now.next, sent[-1])
+        script.cue(script.end, Await(sent[-1]))
     if "weights" in training.offload:
         written = layout.parameters(parts, sharded=regathers(script))
         store = _store("weights", written * layout.per_parameter.sent_weights)

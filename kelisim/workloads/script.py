@@ -7,7 +7,8 @@ from functools import cache
 from itertools import zip_longest
 from typing import NamedTuple
 
-from kelisim.mapping.layout import OPTIMIZER_PIECES, Layout, Part, optimizer_call
+from kelisim.mapping.layout import Layout, Part
+from kelisim.mapping.optimizer import optimizer_step
 from kelisim.mapping.work import Block, Collective, Phase, paired
 from kelisim.schedules.actions import Pass, Turn
 from kelisim.workloads.timeline import Change, MemoryKind
@@ -94,6 +95,9 @@ class Script:
         self.layout = layout
         self.rank = rank
         self.turns: list[Turn] = [(), *turns, ()]
+        self.optimizer = optimizer_step(
+            layout.machine, layout.training, layout.owned_parameters(rank)
+        )
         scene_of = cache(self._scene)
         passes = [scene_of(tuple(action[:2] for action in turn)) for turn in turns]
         self.scenes = [Scene(()), *passes, self._optimizer()]
@@ -174,11 +178,8 @@ class Script:
             yield Message(collective, min(source, target), action)
 
     def _optimizer(self) -> Scene:
-        layout, training = self.layout, self.layout.training
-        owned = layout.parameters(layout.parts_of_rank(self.rank), sharded=training.zero_stage > 0)
-        pieces = OPTIMIZER_PIECES if "optimizer" in training.offload else 1
-        update = Phase((optimizer_call(training, owned / pieces),), activity="optimizer")
-        return Scene((Slot("update", Block((update,), launches=0)),) * pieces)
+        update = Phase((self.optimizer.update,), activity="optimizer")
+        return Scene((Slot("update", Block((update,), launches=0)),) * self.optimizer.pieces)
 
 
 def _together(first: Slot | None, second: Slot | None = None) -> Slot:

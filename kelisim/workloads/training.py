@@ -40,7 +40,7 @@ class TrainingStep:
         machine = self._layout.machine
         wiring = Wiring(machine, self._classes, self._collectives, without)
         engine = Engine(wiring.links.capacity)
-        rehearsal = Rehearsal(machine, 0 if without == "host" else machine.stack.layer_overhead)
+        rehearsal = Rehearsal(machine, 0 if without == "host" else machine.layer_overhead_s)
         stage = Stage(engine, rehearsal, without)
         actors = [
             Actor(stage, ranks, self._scripts[ranks.pipeline_rank], wiring.wires[ranks.index])

@@ -73,7 +73,7 @@ def test_four_bit_weights_are_stored_with_their_scales(job, bits):
 
 
 def host_s(job, slowdown=1, **stack):
-    system = {"device": {"base": "h100-sxm", "host_slowdown": slowdown}}
+    system = {"device": "h100-sxm", "cpu": {"thread_slowdown": slowdown}}
     return kelisim.simulate(served(job, stack=PLAIN | stack, system=system)).breakdown_s["host"]
 
 

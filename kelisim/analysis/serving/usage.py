@@ -15,11 +15,10 @@ from kelisim.analysis.figures import (
     TrafficTime,
 )
 from kelisim.analysis.usage import shape_of
-from kelisim.devices.dtypes import SIZE_BYTES
-from kelisim.devices.kernels import Heads, KernelCost
+from kelisim.devices.kernels import KernelCost
+from kelisim.devices.power import Joules
 from kelisim.mapping.inference import Priced, StageCosts
 from kelisim.mapping.work import Call, Collective
-from kelisim.models.shape import LayerKind
 from kelisim.network.collectives import Pattern
 from kelisim.network.folding import FoldedLinks, fold_links
 from kelisim.scenario.requests import Floats
@@ -58,13 +57,6 @@ def traffic(served: Served) -> dict[str, TrafficTime]:
     ).tolist()
     times = {"tp": TrafficTime(0.0, tp_s), "pp": TrafficTime(message_s - exposed_s, exposed_s)}
     return {kind: time for kind, time in times.items() if time.hidden_s or time.exposed_s}
-
-
-def attention_cost(heads: Heads, queries: float, keys: float, pairs: float) -> tuple[float, float]:
-    """FLOPs, and the bytes of the cache and of the queries and their output."""
-    width = heads.heads * (heads.qk_dim + heads.v_dim)
-    cache_bytes = keys * heads.kv_values_per_token * SIZE_BYTES[heads.kv_dtype]
-    return 2 * pairs * width, cache_bytes + queries * width * SIZE_BYTES[heads.dtype]
 
 
 @dataclass
@@ -136,16 +128,13 @@ class Usage:
     def _attention(self) -> Iterator[tuple[str, float, KernelCost, str]]:
         device = self._machine.roofline.device
         for costs, tallies in self._tallies.items():
-            windows = [
-                Counter(part.window > 0 for part in parts if isinstance(part, LayerKind))
-                for _, parts in costs.parts
-            ]
+            windows = costs.layers
             for tally in tallies:
                 for key, (calls, *sums) in tally.attention.items():
                     (prompts, draft, local, _), heads = key, tally.heads[key]
                     if draft < len(windows) and windows[draft][local]:
                         queries, keys, pairs, seconds = (each / calls for each in sums)
-                        flops, moved = attention_cost(heads, queries, keys, pairs)
+                        flops, moved = heads.work(queries, keys, pairs)
                         computes = (
                             flops / device.peak(heads.dtype) > moved / device.memory_bandwidth
                         )
@@ -157,6 +146,20 @@ class Usage:
                             f"q={queries:.0f} kv={keys:.0f} heads={heads.heads}/{heads.kv_heads}"
                         )
                         yield name, calls * windows[draft][local], cost, shape
+
+    def spent(self) -> Joules:
+        """By the mean device, above idle."""
+        joules, joules_of = Joules(), self._machine.roofline.joules
+        for _, _, count, (call, _, _) in self._calls:
+            if isinstance(call, Call):
+                joules = joules.plus(joules_of(call.kernel), count * self._weight)
+        for costs, tallies in self._tallies.items():
+            for tally in tallies:
+                for key, (_, *sums) in tally.attention.items():
+                    if key[1] < len(costs.parts):
+                        spent = costs.attention_joules(key[1], key[2], tally.heads[key], *sums)
+                        joules = joules.plus(spent, self._weight)
+        return joules
 
     def collectives(self) -> list[CollectiveUse]:
         """Largest total time first."""

@@ -93,7 +93,8 @@ def _whole_run(case: Case, catalog: Catalog, timeline: bool) -> dict[str, float]
     except ScenarioError:
         roomier = load(scenario, with_all_memory(case.settings), catalog=catalog)
         result = _served_in_full(run(roomier))
-    return {name: value for name, value in _serving_times(result).items() if value}
+    figures = _serving_times(result) | {"power_w": result.device_power_w}
+    return {name: value for name, value in figures.items() if value}
 
 
 def _served_in_full(result: Outcome) -> Outcome:

@@ -17,8 +17,9 @@ from kelisim.analytic.step import Middle, middle_of
 from kelisim.analytic.training import job_time
 from kelisim.analytic.trouble import Trouble, trouble_of
 from kelisim.analytic.work_inputs import UnitTimes, activations_of, work_of
-from kelisim.mapping.layout import Layout, Message, bytes_per_parameter, message
+from kelisim.mapping.layout import Layout, Message, message
 from kelisim.mapping.machine import Machine
+from kelisim.mapping.optimizer import bytes_per_parameter
 from kelisim.mapping.stages import split_layers
 from kelisim.mapping.units import Units
 from kelisim.scenario.parallel import Parallel
@@ -165,15 +166,15 @@ class Batch:
         """Of the fullest rank's memory, or of slow memory if that is fuller: 1 just fits."""
         key = (training.zero_stage, training.offload)
         if key not in self._fullness:
-            plan, system = self._plan(training), self._machine.scenario.system
+            plan, scenario = self._plan(training), self._machine.scenario
             if (moved := "activations" in plan.offload) not in self._passing:
                 microbatches = self._work.microbatches
                 self._passing[moved] = activation_bytes(plan, self._activations, microbatches)
             state = state_bytes(plan, self._parameters, bytes_per_parameter(training))
             state = {kind: sizes.T.take(self._grids, axis=-1).T for kind, sizes in state.items()}
             kinds = peak_bytes(state, self._passing[moved])
-            slow = kinds.pop("slow").max(axis=-1) / (system.slow_memory.capacity or np.inf)
-            fast = np.max(sum(kinds.values()), axis=-1) / system.device.memory_capacity
+            slow = kinds.pop("slow").max(axis=-1) / (scenario.slow_capacity or np.inf)
+            fast = np.max(sum(kinds.values()), axis=-1) / scenario.system.device.memory_capacity
             self._fullness[key] = np.maximum(fast, slow)
         return self._fullness[key]
 

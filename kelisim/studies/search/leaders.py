@@ -110,7 +110,7 @@ class Leaders:
 
 
 def fullness(plan: Plan) -> float:
-    memory, slow_capacity = plan.memory, plan.scenario.system.slow_memory.capacity or np.inf
+    memory, slow_capacity = plan.memory, plan.scenario.slow_capacity or np.inf
     return max(memory.peak_bytes / memory.capacity_bytes, memory.slow_peak_bytes / slow_capacity)
 
 

@@ -67,7 +67,7 @@ def _no_valid_plan(space: Space) -> ScenarioError:
 
 
 def _nothing_fits(closest: Plan) -> str:
-    memory, slow_capacity = closest.memory, closest.scenario.system.slow_memory.capacity
+    memory, slow_capacity = closest.memory, closest.scenario.slow_capacity
     lacks = [
         f"{format_memory(needs)} of {what}, which is {format_memory(needs - has)} "
         f"({needs / has - 1:.1%}) more than its {format_memory(has)}"
@@ -86,7 +86,7 @@ def _nothing_fits(closest: Plan) -> str:
 def _caveats(plans: list[Plan]) -> Iterator[str]:
     yield from plans[0].warnings
     slow_bytes = max(plan.memory.slow_peak_bytes for plan in plans)
-    if slow_bytes and not plans[0].scenario.system.slow_memory.capacity:
+    if slow_bytes and not plans[0].scenario.slow_capacity:
         yield (
             f"plans that offload take up to {format_memory(slow_bytes)} of slow memory a device. "
             "Give system.slow_memory.capacity if there is less, or limit offload to []."

@@ -1,0 +1,106 @@
+"""What a system costs to have, and what it draws whatever it runs."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kelisim.network.switched import ports_per_end
+from kelisim.scenario.system import System
+from kelisim.units import YEAR_S
+
+_HOUR_S = 3600
+_JOULES_IN_A_KWH = 3.6e6
+# An estimate: a few cores launch kernels and load data, while the rest idle at a third of the TDP.
+_CPU_LOAD = 0.5
+# An estimate for 2025: one device's share of a server's boards, case, fans and power supplies.
+_CHASSIS_USD = 2500
+
+
+class Item(NamedTuple):
+    """One device's share of one kind of part."""
+
+    name: str
+    part: str
+    """Where its energy is counted."""
+    power_w: float
+    price_usd: float
+
+
+@dataclass(frozen=True)
+class Equipment:
+    """Totals are for all devices, each with its share of a node and of the network."""
+
+    system: System
+
+    def items(self, *, offloading: bool = False) -> list[Item]:
+        """Links draw the same whether or not they carry data."""
+        system = self.system
+        device, cpu, dram, ssd = system.device, system.cpu, system.host_dram, system.ssd
+        modules = cpu.memory_modules / cpu.devices
+        drive_w = ssd.power if offloading and system.slow_memory.on_ssd else ssd.idle_power
+        items = [
+            Item("device", "compute", device.idle_power, device.price),
+            Item("cpu", "host", _CPU_LOAD * cpu.power / cpu.devices, cpu.price / cpu.devices),
+            Item("host_dram", "host", modules * dram.power, modules * dram.price),
+            Item("ssd", "host", drive_w / ssd.devices, ssd.price / ssd.devices),
+            Item("chassis", "host", 0.0, _CHASSIS_USD),
+        ]
+        if min(system.devices, system.devices_per_node) > 1:
+            items.append(Item("scale_up", "network", system.scale_up.power, system.scale_up.price))
+        if switch := system.pcie_switch:
+            share = 1 / switch.devices
+            items.append(Item("pcie_switch", "network", share * switch.power, share * switch.price))
+        if system.devices > system.devices_per_node:
+            nic, spec = system.nic, system.fabric_spec()
+            nics = spec.nics_per_node / system.devices_per_node
+            ports = nics * ports_per_end(system.topology, spec.nodes * spec.nics_per_node)
+            items.append(Item("nic", "network", nics * nic.power, nics * nic.price))
+            items.append(
+                Item("switches", "network", ports * nic.port_power, ports * nic.port_price)
+            )
+        return items
+
+    @property
+    def price_usd(self) -> float:
+        return self.system.devices * sum(item.price_usd for item in self.items())
+
+    @property
+    def transistors(self) -> float:
+        return self.system.devices * self.system.device.transistors
+
+    def watts(
+        self, compute_w: float = 0.0, memory_w: float = 0.0, *, offloading: bool = False
+    ) -> dict[str, float]:
+        """By part, when the mean device's chip and DRAM draw this much above idle."""
+        each = {"compute": compute_w, "memory": memory_w, "network": 0.0, "host": 0.0}
+        for item in self.items(offloading=offloading):
+            each[item.part] += item.power_w
+        facility = self.system.facility
+        each["host"] += facility.server_overhead * sum(each.values())
+        each["facility"] = (facility.pue - 1) * sum(each.values())
+        return {part: self.system.devices * watts for part, watts in each.items()}
+
+    @property
+    def idle_w(self) -> float:
+        """At the facility's meter."""
+        return sum(self.watts().values())
+
+    @property
+    def peak_w(self) -> float:
+        """At the facility's meter, with every device at its limit."""
+        system = self.system
+        span_w = (system.power_cap or system.device.power) - system.device.idle_power
+        return sum(self.watts(span_w).values())
+
+    def cost_by_part_usd(self, seconds: float, energy_j: float) -> dict[str, float]:
+        """Rent covers everything. An owner writes the price off evenly, and buys electricity."""
+        system, costs = self.system, self.system.costs
+        if costs.basis == "rented":
+            assert system.device.rent is not None
+            return {"rent": system.devices * system.device.rent * seconds / _HOUR_S}
+        return {
+            "hardware": self.price_usd * seconds / (costs.years * YEAR_S),
+            "electricity": costs.electricity * energy_j / _JOULES_IN_A_KWH,
+        }
+
+    def cost_usd(self, seconds: float, energy_j: float) -> float:
+        return sum(self.cost_by_part_usd(seconds, energy_j).values())
