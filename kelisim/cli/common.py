@@ -1,6 +1,7 @@
 """What the commands share: their options, and how they print."""
 
 import json
+import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -29,6 +30,10 @@ Catalogs = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
 NoFold = Annotated[bool, typer.Option("--no-fold", help="Play every rank and kernel on its own.")]
+ReportFile = Annotated[
+    Path | None,
+    typer.Option("--report", metavar="FILE.html", help="Draw it, in one page that works offline."),
+]
 
 _QUIET_S = 1.0
 _LEAST_COLUMNS = 72
@@ -77,6 +82,28 @@ def _drawn(renderables: Iterable["RenderableType"]) -> str:
 
 def note(text: str) -> None:
     print(text, file=sys.stderr)
+
+
+def check_report(path: Path | None, *others: Path | None) -> None:
+    """Refuse `--report` before any long work. `others` are the command's inputs and outputs."""
+    if path:
+        from kelisim.export.report.page import check_target
+
+        if path.resolve() in [other.resolve() for other in others if other]:
+            problem = "the command also reads or writes this file. Give the report another name."
+            raise ScenarioError(problem, file=str(path))
+        check_target(path)
+
+
+def write_report(answer: object, path: Path | None, **choices: Any) -> None:
+    """What `--report` asks for, if it was given."""
+    if path:
+        from kelisim.api.reports import report_of
+        from kelisim.export.report.page import write_page
+
+        with progress_bar("Drawing the report") as progress:
+            write_page(report_of(answer, progress=progress, **choices), path)
+        note(f"Wrote {shlex.quote(str(path))}")
 
 
 @contextmanager

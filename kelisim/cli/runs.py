@@ -12,12 +12,15 @@ from kelisim.cli.common import (
     AsJson,
     Catalogs,
     NoFold,
+    ReportFile,
     ScenarioFile,
     Settings,
+    check_report,
     note,
     progress_bar,
     read_option,
     report,
+    write_report,
 )
 from kelisim.errors import ScenarioError, echo
 from kelisim.units import NUMBER, TIME
@@ -48,8 +51,10 @@ def run(
         Detail | None, typer.Option(help="Of the trace. Default: the finest that opens at once.")
     ] = None,
     window: Annotated[
-        str | None, typer.Option(metavar="START:END", help="The stretch to trace, like 2s:2.5s.")
+        str | None,
+        typer.Option(metavar="START:END", help="The stretch to trace or draw, like 2s:2.5s."),
     ] = None,
+    page: ReportFile = None,
     requests_csv: Annotated[
         Path | None, _file("--requests-csv", "Write a row for each request that was served.")
     ] = None,
@@ -64,13 +69,11 @@ def run(
     from kelisim.export.output import check_writable
 
     loaded = kelisim.load(scenario, settings or (), catalog=catalog)
-    for option, value in {
-        "--trace-format": trace_format,
-        "--detail": detail,
-        "--window": window,
-    }.items():
+    for option, value in {"--trace-format": trace_format, "--detail": detail}.items():
         if value is not None and trace is None:
             raise ScenarioError("this shapes a trace. Add --trace FILE.", option)
+    if window is not None and not (trace or page):
+        raise ScenarioError("this shapes a trace or a report. Add --trace FILE.", "--window")
     if requests_csv and loaded.training:
         raise ScenarioError("a training step has no requests. Leave this out.", "--requests-csv")
     if topology_picture:
@@ -84,6 +87,7 @@ def run(
             )
     for output in filter(None, (requests_csv, topology_picture)):
         check_writable(output)
+    check_report(page, scenario, trace, requests_csv, topology_picture)
     with progress_bar("Playing") as progress:
         result = kelisim.simulate(
             loaded, fold=not no_fold, window=_window(window), progress=progress
@@ -100,6 +104,7 @@ def run(
     report(result, as_json, lambda: tables.outcome(result), warnings)
     if trace:
         note(f"Wrote {shlex.quote(str(trace))}. To see it, drop it on https://ui.perfetto.dev")
+    write_report(result, page)
 
 
 def _check_picture(path: Path, scenario: "kelisim.Scenario") -> None:
@@ -128,13 +133,16 @@ def estimate(
     scenario: ScenarioFile,
     settings: Settings = None,
     catalog: Catalogs = None,
+    page: ReportFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Work out the totals by the closed forms alone."""
     from kelisim.export import tables
 
+    check_report(page, scenario)
     result = kelisim.estimate(kelisim.load(scenario, settings or (), catalog=catalog))
     report(result, as_json, lambda: tables.outcome(result), result.warnings)
+    write_report(result, page)
 
 
 def gaps(

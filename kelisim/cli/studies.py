@@ -13,12 +13,15 @@ import kelisim
 from kelisim.cli.common import (
     AsJson,
     Catalogs,
+    ReportFile,
     ScenarioFile,
     Settings,
+    check_report,
     note,
     progress_bar,
     read_option,
     report,
+    write_report,
 )
 from kelisim.cli.workers import Jobs, Scheduler
 from kelisim.errors import ScenarioError, echo
@@ -48,9 +51,6 @@ Prices = Annotated[
 Save = Annotated[
     str | None, _option("--save", "FILE|FOLDER", "Write the best plan's scenario, or all plans'.")
 ]
-Chart = Annotated[
-    Path | None, _option("--chart", "FILE.html", "Draw it, in a page that works offline.")
-]
 
 
 def search(
@@ -60,7 +60,7 @@ def search(
     top: Top = 5,
     price: Prices = None,
     save: Save = None,
-    chart: Chart = None,
+    page: ReportFile = None,
     settings: Settings = None,
     catalog: Catalogs = None,
     jobs: Jobs = None,
@@ -68,15 +68,13 @@ def search(
     as_json: AsJson = False,
 ) -> None:
     """Find the best plans that fit, or the cheapest deployments that meet the SLO."""
-    from kelisim.export import plan_files, study_charts, study_tables
+    from kelisim.export import plan_files, study_tables
     from kelisim.scenario.loading import as_written
     from kelisim.studies.search.study import MOST_PLANS
 
     origin = as_written(scenario, catalog=catalog)
-    if chart and "inference" not in as_written(origin, settings or ()).given:
-        raise ScenarioError("this draws serving's frontier. Leave it out for training.", "--chart")
-    _check_chart(chart)
     paths = plan_files.plan_paths(save, min(top, MOST_PLANS)) if save else []
+    check_report(page, scenario, *paths)
     if scenario.resolve() in map(Path.resolve, paths):
         raise ScenarioError("this would replace the scenario. Choose another place.", "--save")
     with _as_options(), progress_bar("Searching") as progress:
@@ -93,9 +91,7 @@ def search(
         )
     report(found, as_json, lambda: study_tables.search(found), found.warnings)
     _wrote(*plan_files.write_plans([plan.scenario for plan in found.plans], paths))
-    if chart:
-        study_charts.write_chart(study_charts.frontier_figure(found.frontier), chart)
-        _wrote(chart)
+    write_report(found, page)
     if not found.plans:
         raise typer.Exit(1)
 
@@ -115,8 +111,12 @@ BestPlan = Annotated[bool, typer.Option("--best-plan", help="Search anew at each
 Output = Annotated[
     Path | None, _option("--output", "FILE", "Write .csv or .json. Cut short, it then resumes.")
 ]
-Metric = Annotated[str | None, _option("--metric", "COLUMN", "To chart. Default: tokens_per_s.")]
-Kind = Annotated[ChartKind | None, typer.Option(help="Default: a heat map for two keys.")]
+Metric = Annotated[
+    str | None, _option("--metric", "COLUMN", "A figure for the report to draw first.")
+]
+Kind = Annotated[
+    ChartKind | None, typer.Option(help="In the report. Default: a heat map for two keys.")
+]
 
 
 def sweep(
@@ -125,7 +125,7 @@ def sweep(
     best_plan: BestPlan = False,
     only: Only = None,
     output: Output = None,
-    chart: Chart = None,
+    page: ReportFile = None,
     metric: Metric = None,
     chart_kind: Kind = None,
     settings: Settings = None,
@@ -135,15 +135,16 @@ def sweep(
     as_json: AsJson = False,
 ) -> None:
     """Play a grid of scenarios, and give a row for each."""
-    from kelisim.export import study_charts, study_tables
+    from kelisim.export import study_tables
+    from kelisim.export.report.sweep import check_choices
     from kelisim.scenario.loading import as_written
 
-    if not chart and (metric or chart_kind):
+    if not page and (metric or chart_kind):
         option = "--metric" if metric else "--chart-kind"
-        raise ScenarioError("this shapes a chart. Add --chart FILE.html.", option)
-    _check_chart(chart)
+        raise ScenarioError("this shapes a chart. Add --report FILE.html.", option)
+    check_report(page, scenario, output)
     with _as_options(), progress_bar("Sweeping") as progress:
-        study_charts.check_choices(vary, metric, chart_kind)
+        check_choices(vary, metric, chart_kind)
         answer = kelisim.sweep(
             as_written(scenario, catalog=catalog),
             vary,
@@ -157,16 +158,14 @@ def sweep(
         )
     report(answer, as_json, lambda: study_tables.sweep(answer), answer.warnings)
     _wrote(output)
-    if chart:
-        figure = study_charts.sweep_figure(answer, metric or "tokens_per_s", chart_kind)
-        study_charts.write_chart(figure, chart)
-        _wrote(chart)
+    write_report(answer, page, metric=metric, kind=chart_kind)
 
 
 def compare(
     files: Annotated[
         list[Path], typer.Argument(metavar="A B ...", help="Scenarios, or results of run --json.")
     ],
+    page: ReportFile = None,
     settings: Settings = None,
     catalog: Catalogs = None,
     as_json: AsJson = False,
@@ -175,6 +174,7 @@ def compare(
     from kelisim.export import study_tables
     from kelisim.studies.compare import saved_result
 
+    check_report(page, *files)
     saved = [file for file in files if saved_result(file) is not None]
     if saved and (settings or catalog):
         raise ScenarioError(
@@ -185,15 +185,7 @@ def compare(
     with progress_bar("Playing") as progress:
         answer = kelisim.compare(*sources, progress=progress)
     report(answer, as_json, lambda: study_tables.comparison(answer), answer.warnings)
-
-
-def _check_chart(chart: Path | None) -> None:
-    from kelisim.export.output import check_writable
-
-    if chart and chart.suffix.lower() not in (".html", ".htm"):
-        raise ScenarioError("must end in .html. Choose another name.", file=str(chart))
-    if chart:
-        check_writable(chart)
+    write_report(answer, page)
 
 
 def _wrote(*paths: Path | None) -> None:

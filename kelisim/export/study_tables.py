@@ -1,7 +1,7 @@
-"""Searches, sweeps and comparisons for the terminal."""
+"""Searches, sweeps and comparisons as tables: for the terminal, and the same cells for reports."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.console import RenderableType
 
@@ -19,41 +19,65 @@ _OF_TRAINING = ("total_s", "tokens_per_s", "mfu", "peak_bytes")
 _OF_SERVING = ("output_tokens_per_s", "ttft_p99_s", "tpot_p99_s", "slo_attained")
 
 
+class Grid(NamedTuple):
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    align: str
+
+
 def search(found: Search) -> Iterator[RenderableType]:
-    plans = found.plans or list(filter(None, [found.closest]))
-    scenario = plans[0].scenario
+    title, searched = search_heading(found)
+    yield from (heading(title), searched, table(*plan_grid(found)))
+    if found.frontier:
+        yield table(*frontier_grid(found.frontier))
+
+
+def shown_plans(found: Search) -> list[Plan]:
+    return found.plans or list(filter(None, [found.closest]))
+
+
+def search_heading(found: Search) -> tuple[str, str]:
+    """What was searched for, and how widely."""
+    scenario, played = shown_plans(found)[0].scenario, f"{found.played:,}"
     if scenario.training:
-        yield heading(scenario.title)
-        yield f"{found.evaluated:,} plans were ranked, and {found.played:,} played on the timeline."
-    else:
-        yield heading(scenario.name or scenario.model.name)
-        yield f"{found.played:,} deployments were played on the timeline."
+        ranked = f"{found.evaluated:,} plans were ranked"
+        return scenario.title, f"{ranked}, and {played} played on the timeline."
+    return (
+        scenario.name or scenario.model.name,
+        f"{played} deployments were played on the timeline.",
+    )
+
+
+def plan_grid(found: Search) -> Grid:
+    plans = shown_plans(found)
     figures = [figures_of(plan.to_dict()) for plan in plans]
-    wanted = _OF_TRAINING if scenario.training else _OF_SERVING
+    wanted = _OF_TRAINING if plans[0].scenario.training else _OF_SERVING
     columns = [key for key in wanted if any(key in each for each in figures)]
-    rows = (
+    rows = [
         [
             str(place) if found.plans else "closest",
             *(shown(key, each.get(key)) for key in columns),
             _plan(plan),
         ]
         for place, (plan, each) in enumerate(zip(plans, figures, strict=True), start=1)
+    ]
+    return Grid(["", *map(_title, columns), "plan"], rows, "r" * (1 + len(columns)) + "l")
+
+
+def frontier_grid(points: Sequence[FrontierPoint]) -> Grid:
+    titles = (
+        "clients",
+        "latency\na token",
+        "TTFT",
+        "output tokens/s\na device",
+        "frontier: one replica",
     )
-    yield table(["", *map(_title, columns), "plan"], rows, "r" * (1 + len(columns)) + "l")
-    if found.frontier:
-        titles = (
-            "clients",
-            "latency\na token",
-            "TTFT",
-            "output tokens/s\na device",
-            "frontier: one replica",
-        )
-        yield table(titles, map(_frontier_row, found.frontier), "rrrrl")
+    return Grid(titles, list(map(_frontier_row, points)), "rrrrl")
 
 
 def _title(figure: str) -> str:
-    label, unit, _ = named(figure)
-    return label if unit in ("", "s", "GiB", "%") else f"{label},\n{unit}"
+    name = named(figure)
+    return f"{name.label},\n{name.unshown_unit}" if name.unshown_unit else name.label
 
 
 def _plan(plan: Plan) -> str:
@@ -74,11 +98,22 @@ def _frontier_row(point: FrontierPoint) -> list[str]:
 
 
 def sweep(answer: Sweep) -> Iterator[RenderableType]:
+    yield table(*sweep_grid(answer))
+    yield from filter(None, [rows_left_out(answer)])
+
+
+def rows_left_out(answer: Sweep) -> str:
+    left = len(answer.rows) - _MOST_ROWS
+    return f"{left:,} more rows are in what --output or --json gives." * (left > 0)
+
+
+def sweep_grid(answer: Sweep, also: Sequence[str] = ()) -> Grid:
+    """`also` are more figures than a terminal has room for."""
     rows = answer.rows[:_MOST_ROWS]
     serving = "output_tokens_per_s" in rows[0]
     wanted = ("total_s", *_OF_SERVING) if serving else _OF_TRAINING
     moving = [key for key in ("devices", "global_batch") if _moves_unasked(answer, key)]
-    columns = [key for key in (*moving, *wanted) if key in rows[0]]
+    columns = [key for key in (*moving, *wanted, *also) if key in rows[0]]
     notes = [_note(row, answer.best_plan) for row in rows]
     lines = (
         [*(as_text(row[key]) for key in answer.vary), *(shown(key, row[key]) for key in columns)]
@@ -86,9 +121,7 @@ def sweep(answer: Sweep) -> Iterator[RenderableType]:
         for row, note in zip(rows, notes, strict=True)
     )
     titles = [key.replace(".", ".\n", 1) for key in answer.vary] + list(map(_title, columns))
-    yield table(titles + [""] * any(notes), lines, "r" * len(titles) + "l" * any(notes))
-    if left := len(answer.rows) - len(rows):
-        yield f"{left:,} more rows are in what --output or --json gives."
+    return Grid(titles + [""] * any(notes), list(lines), "r" * len(titles) + "l" * any(notes))
 
 
 def _moves_unasked(answer: Sweep, figure: str) -> bool:
@@ -103,29 +136,33 @@ def _note(row: Row, best_plan: bool) -> str:
     return row["plan"] if best_plan else "" if row["fits"] else "DOES NOT FIT"
 
 
+def letters_of(answer: Comparison) -> list[str]:
+    return [chr(ord("A") + i) if i < 26 else str(i + 1) for i in range(len(answer.names))]
+
+
 def comparison(answer: Comparison) -> Iterator[RenderableType]:
-    letters = [chr(ord("A") + i) if i < 26 else str(i + 1) for i in range(len(answer.names))]
+    letters = letters_of(answer)
     for letter, name in zip(letters, answer.names, strict=True):
         yield heading(f"{letter}  {name}")
     align = "l" + "r" * len(letters)
     if answer.settings:
-        rows = ([key, *map(_setting, values)] for key, values in answer.settings.items())
+        rows = ([key, *map(setting, values)] for key, values in answer.settings.items())
         yield table(["settings that differ", *letters], rows, "l" * len(align))
     else:
         yield "\nTheir settings are the same."
-    yield table(["", *letters], (_figure_row(*each) for each in answer.figures.items()), align)
+    yield table(["", *letters], (figure_row(*each) for each in answer.figures.items()), align)
     if answer.moved_s:
         rows = (
-            _term_row(key, answer.breakdown_s[key], moves) for key, moves in answer.moved_s.items()
+            term_row(key, answer.breakdown_s[key], moves) for key, moves in answer.moved_s.items()
         )
         yield table(["terms that moved", *letters], rows, align)
 
 
-def _setting(value: Any) -> str:
+def setting(value: Any) -> str:
     return "-" if value is None else f"{value:.6g}" if isinstance(value, float) else as_text(value)
 
 
-def _figure_row(figure: str, values: Sequence[float | None]) -> list[str]:
+def figure_row(figure: str, values: Sequence[float | None]) -> list[str]:
     first, cells = values[0], [_title(figure).replace("\n", " ")]
     for value in values:
         cells.append(shown(figure, value))
@@ -134,6 +171,6 @@ def _figure_row(figure: str, values: Sequence[float | None]) -> list[str]:
     return cells
 
 
-def _term_row(term: str, seconds: Sequence[float], moves_s: Sequence[float]) -> list[str]:
+def term_row(term: str, seconds: Sequence[float], moves_s: Sequence[float]) -> list[str]:
     moves = (f" ({'+' * (s > 0)}{format_time(s)})" if s else "" for s in moves_s)
     return [term, *(format_time(s) + move for s, move in zip(seconds, moves, strict=True))]

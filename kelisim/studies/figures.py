@@ -1,6 +1,6 @@
 """A result's headline figures, each under one flat name."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 FIGURES = {
@@ -14,7 +14,12 @@ FIGURES = {
     "peak_bytes": "memory.peak_bytes",
     "days": "days",
     "energy_j": "energy_j",
+    "energy_per_token_j": "energy_per_token_j",
+    "device_power_w": "device_power_w",
     "cost_usd": "cost_usd",
+    "cost_per_token_usd": "cost_per_token_usd",
+    "run_energy_j": "run_energy_j",
+    "run_cost_usd": "run_cost_usd",
     **{
         f"{latency}_{which}_s": f"{latency}_s.{which}"
         for latency in ("ttft", "tpot", "latency")
@@ -26,6 +31,15 @@ FIGURES = {
     "preemptions": "requests.preemptions",
 }
 """Each with its place in a result."""
+
+_OF_TRAINING = ("tokens_per_s", "total_s", "mfu", "peak_bytes")
+_OF_SERVING = ("output_tokens_per_s", "ttft_p99_s", "tpot_p99_s", "latency_mean_s")
+
+
+def leading(figures: Collection[str]) -> list[str]:
+    """Those among them that say most about their kind of job, the first most of all."""
+    own = _OF_SERVING if "output_tokens_per_s" in figures else _OF_TRAINING
+    return [name for name in (*own, "energy_per_token_j", "cost_per_token_usd") if name in figures]
 
 
 def figures_of(result: Mapping[str, Any]) -> dict[str, float]:

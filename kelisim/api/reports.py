@@ -1,0 +1,53 @@
+"""Any answer as a report: for a file, or for the web application to draw."""
+
+import os
+from importlib import import_module
+from typing import Any
+
+from kelisim.collector import collection_paused
+from kelisim.errors import ScenarioError
+from kelisim.export.report.page import check_target, write_page
+from kelisim.export.report.parts import Report
+from kelisim.run import job
+from kelisim.run.outcome import Options, Outcome, Progress
+
+_BUILDERS = {
+    "run.outcome.Outcome": "result",
+    "studies.compare.Comparison": "comparison",
+    "studies.measured.calibrate.Calibration": "calibration",
+    "studies.measured.validate.Validated": "validation",
+    "studies.search.answer.Search": "search",
+    "studies.sweep.Sweep": "sweep",
+}
+"""For each class of answer, the module in `export.report` whose `report(answer)` lays it out.
+Both go by name, so that a report imports only what it needs."""
+
+
+def report_of(answer: object, *, progress: Progress | None = None, **choices: Any) -> Report:
+    """A simulated result is played again for each of its gaps, and `progress` hears of that.
+
+    `choices` are the builder's own, such as a sweep's `metric`.
+    """
+    names = (f"{kind.__module__}.{kind.__name__}" for kind in type(answer).__mro__)
+    modules = filter(None, (_BUILDERS.get(name.removeprefix("kelisim.")) for name in names))
+    if (module := next(modules, None)) is None:
+        raise ScenarioError(
+            f"there is no report of a {type(answer).__name__}. "
+            "Give a result, or the answer of a study such as compare or sweep."
+        )
+    if isinstance(answer, Outcome) and answer.view:
+        choices["gaps"] = job.gaps(answer.scenario, Options(progress=progress))
+    with collection_paused():
+        report: Report = import_module(f"kelisim.export.report.{module}").report(answer, **choices)
+    return report
+
+
+def write_report(
+    answer: object, path: str | os.PathLike[str], *, progress: Progress | None = None
+) -> None:
+    """Write a result, or a study's answer, as one HTML page that works offline.
+
+    A simulated result is played again for each of its gaps, which takes about as long as `gaps`.
+    """
+    check_target(path)
+    write_page(report_of(answer, progress=progress), path)

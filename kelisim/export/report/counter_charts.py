@@ -1,0 +1,118 @@
+"""What rises and falls during a run: memory, links, power, and serving's queue, batch and cache."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from kelisim.analysis import thinning
+from kelisim.analysis.strips import device_groups
+from kelisim.analysis.tracks import Counter, Group, TraceView
+from kelisim.export.report import plots
+from kelisim.export.report.palette import series_keys
+from kelisim.export.report.parts import Chart, Key, Width
+from kelisim.units import GIB
+
+_MOST_LINES = 4
+
+
+class _Kind(NamedTuple):
+    title: str
+    axis: str
+    thin: Callable[[Counter, float, int], Counter]
+    points: int
+    unit: float = 1.0
+
+
+_KINDS = {
+    "memory": _Kind("Memory over the step", "memory on a device (GiB)", thinning.peaks, 300, GIB),
+    "links": _Kind("Use over the step", "use (% of the link's rate)", thinning.means, 100),
+    "power": _Kind("Power over time", "the whole system (kW)", thinning.means, 100, 1e3),
+    "queue": _Kind("Queue", "waiting (requests)", thinning.peaks, 200),
+    "batch size": _Kind("Batch", "in a step (requests)", thinning.means, 200),
+    "KV use": _Kind("KV cache", "in use (% of the pool)", thinning.peaks, 200),
+}
+_THINNED = {thinning.peaks: "the highest value in", thinning.means: "the mean over"}
+
+
+class Limit(NamedTuple):
+    key: Key
+    value: float
+    """In the counter's own unit."""
+
+
+def by_device(
+    view: TraceView, name: str, limit: Limit | None = None, width: Width = "half"
+) -> Iterator[Chart]:
+    """One counter, on the device where it peaks and a few others. Nothing, if none has it."""
+    found = {g.name: c for g in device_groups(view) for c in g.counters if c.name == name}
+    if found:
+        names = list(found)
+        spread = np.linspace(0, len(names) - 1, _MOST_LINES - (len(names) > _MOST_LINES))
+        chosen = {max(names, key=lambda each: found[each].value.max())}
+        chosen |= {names[round(at)] for at in spread}
+        chart = _lines(name, {each: found[each] for each in names if each in chosen}, view, limit)
+        some = f"{len(chosen)} of {len(names):,} are shown, the highest among them. "
+        yield replace(chart, note=some * (len(chosen) < len(names)) + chart.note, width=width)
+
+
+def power(view: TraceView) -> Iterator[Chart]:
+    for counter in (c for group in view.groups for c in group.counters if c.name == "power"):
+        yield _lines("power", {"power": counter}, view, None)
+
+
+def link_use(view: TraceView) -> Iterator[Chart]:
+    """Each class of link, on the first stage that has most classes."""
+
+    def classes(group: Group) -> dict[str, Counter]:
+        uses = (counter for counter in group.counters if counter.name.endswith(" use"))
+        return {counter.name.removesuffix(" use"): counter for counter in uses}
+
+    group = max(device_groups(view), key=lambda each: len(classes(each)), default=None)
+    if group and classes(group):
+        chart = _lines("links", classes(group), view, None)
+        yield replace(chart, note=f"The fullest link of each class, on {group.name}. {chart.note}")
+
+
+def _lines(
+    name: str, counters: Mapping[str, Counter], view: TraceView, limit: Limit | None
+) -> Chart:
+    kind = _KINDS[name]
+    ends_s = (group.tracks[0].end_s.max(initial=0) for group in device_groups(view))
+    until_s = float(max(*ends_s, *(counter.time_s[-1] for counter in counters.values())))
+    unit_s, unit = plots.time_unit(until_s)
+    keys = [replace(key, glyph="━") for key in series_keys(list(counters))]
+    thinned = [kind.thin(counter, until_s, kind.points) for counter in counters.values()]
+    traces = [
+        {
+            "type": "scatter",
+            "mode": "lines",
+            "x": plots.rounded(counter.time_s / unit_s, 8),
+            "y": plots.rounded(counter.value / kind.unit, 4),
+            "line": {"color": key.colour, "width": 1.5, "shape": "hv"},
+            "name": plots.text(key.label),
+            "legendgroup": key.label,
+            "hovertemplate": f"%{{fullData.name}}: %{{y}} at %{{x:.4~g}} {unit}<extra></extra>",
+        }
+        for key, counter in zip(keys, thinned, strict=True)
+    ]
+    top = _top(thinned, limit) / kind.unit
+    figure = plots.figure(
+        traces,
+        plots.axis(f"time ({unit})", fixedrange=False),
+        plots.axis(kind.axis, range=[-0.01 * top, 1.05 * top], tickformat=",~g"),
+        250,
+        shapes=[plots.rule("y", limit.value / kind.unit)] if limit else [],
+    )
+    note = f"A point is {_THINNED[kind.thin]} 1/{kind.points} of the time."
+    many = any(len(counter.time_s) > kind.points for counter in counters.values())
+    shown_keys = [
+        *(keys if len(keys) > 1 or name == "links" else ()),
+        *([limit.key] if limit else ()),
+    ]
+    return Chart(name, kind.title, figure, shown_keys, note * many)
+
+
+def _top(counters: Sequence[Counter], limit: Limit | None) -> float:
+    return max([limit.value if limit else 0, *(float(c.value.max()) for c in counters)]) or 1.0

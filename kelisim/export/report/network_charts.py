@@ -1,0 +1,159 @@
+"""The use of links: by class, by level, and link by link on a small machine."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from kelisim.analysis.figures import CollectiveUse, LinkUse
+from kelisim.analysis.link_map import MOST_DEVICES_DRAWN, Cable, Level, LinkMap
+from kelisim.export.report import plots
+from kelisim.export.report.palette import INK, NEUTRAL, shade
+from kelisim.export.report.parts import Chart, Key, Table
+from kelisim.export.report.plots import Bar, Piece, Settings
+from kelisim.export.topology_layout import Point, kind_of, path, positions
+from kelisim.units import format_bandwidth, format_bytes, format_time
+
+_IDLE = Key("idle", "#dfe2e7")
+_SHADES, _SHADES_NAMED = 32, 4
+_NODE_PX, _LEAST_PX = 80, 300
+_MARKS = {
+    "rank": (Key("device", INK, "■"), "square"),
+    "socket": (Key("empty socket", INK, "□"), "square-open"),
+    "nic": (Key("NIC", INK, "▲"), "triangle-up"),
+    "pcie": (Key("PCIe switch", INK, "◇"), "diamond-open"),
+    "host": (Key("host", INK, "○"), "circle-open"),
+    "node": (Key("node", INK, "●"), "circle"),
+}
+_SWITCH = (Key("switch", INK, "◆"), "diamond")
+
+
+def by_class(links: Sequence[LinkUse]) -> Chart:
+    mean, peak = Key("mean over the run", NEUTRAL), Key("at its peak", "#d3dbe6")
+    rows = [
+        Bar(
+            use.name,
+            f"mean {use.mean_use:.1%}, peak {use.peak_use:.0%}",
+            [
+                Piece(mean, 100 * use.mean_use, f"{use.mean_use:.1%}"),
+                Piece(peak, 100 * max(0.0, use.peak_use - use.mean_use), f"{use.peak_use:.1%}"),
+            ],
+        )
+        for use in links
+    ]
+    figure = plots.bars(rows, "use (% of the link's rate)", reach=100)
+    return Chart("link classes", "The busiest link of each class", figure, [mean, peak])
+
+
+def collective_table(collectives: Sequence[CollectiveUse]) -> Table:
+    columns = ["what", "method", "operation", "ranks", "size", "calls", "alone", "as played"]
+    rows = [
+        [
+            each.name,
+            each.kind,
+            f"{each.op}, {each.algorithm}",
+            f"{each.ranks:,}",
+            format_bytes(each.bytes),
+            f"{each.count:,.0f}" if each.count >= 100 else f"{each.count:.3g}",
+            format_time(each.alone_s),
+            format_time(each.played_s),
+        ]
+        for each in collectives
+    ]
+    return Table("Collectives and messages", columns, rows, "nnnrrrrr", folded=True)
+
+
+def topology(machine: LinkMap) -> Iterator[Chart]:
+    """Every node and link if the machine is small, and then a bar for each level of links."""
+    top = max((level.uses[0][0] for level in machine.levels if level.uses), default=0.0)
+    named = (step / _SHADES_NAMED for step in range(1, _SHADES_NAMED + 1))
+    scale = [Key(f"{top * share:.1%}", shade(share)) for share in named if top]
+    if machine.cables:
+        yield _graph(machine, top, scale)
+    if machine.levels:
+        rows = [_level(level, top) for level in machine.levels]
+        figure = plots.bars(rows, "the level's links, busiest first (%)", reach=100)
+        note = "Colour is mean use over the step. A switch's uplinks count as one link."
+        if not machine.cables:
+            note += f" Single links are drawn for up to {MOST_DEVICES_DRAWN} devices."
+        yield Chart("levels", "Every link, by level", figure, [_IDLE, *scale], note, "full")
+
+
+def _level(level: Level, top: float) -> Bar:
+    """Where the uses are many, the nearest are drawn as one."""
+    merged: dict[int, tuple[float, int]] = {}
+    for use, count in level.uses:
+        most, so_far = merged.get(step := _step(use, top), (use, 0))
+        merged[step] = most, so_far + count
+    parts = [
+        (Key(f"up to {use:.1%}", shade(step / _SHADES)), count)
+        for step, (use, count) in merged.items()
+    ]
+    parts.append((_IDLE, level.links - sum(count for _, count in parts)))
+    pieces = [Piece(key, 100 * n / level.links, f"{n:,} links") for key, n in parts if n]
+    busiest = level.uses[0][0] if level.uses else 0.0
+    return Bar(f"{level.name}, {level.links:,} links", f"busiest {busiest:.1%}", pieces)
+
+
+def _step(use: float, top: float) -> int:
+    return round(_SHADES * min(1, use / top)) if top else 0
+
+
+def _graph(machine: LinkMap, top: float, scale: list[Key]) -> Chart:
+    placed = positions(machine)
+    marks: dict[tuple[Key, str], list[str]] = defaultdict(list)
+    for vertex in placed:
+        marks[_MARKS.get(kind_of(vertex), _SWITCH)].append(vertex)
+    vertices = [
+        {
+            "type": "scatter",
+            "mode": "markers",
+            "x": plots.rounded(placed[vertex][0] for vertex in own),
+            "y": plots.rounded(placed[vertex][1] for vertex in own),
+            "marker": {"symbol": symbol, "size": 8 if len(placed) < 200 else 5, "color": INK},
+            "hovertext": list(map(plots.text, own)),
+            "hoverinfo": "text",
+        }
+        for (_, symbol), own in marks.items()
+    ]
+    hidden = plots.axis("", visible=False, fixedrange=False)
+    margin = {"l": 0, "r": 0, "t": 26, "b": 0}
+    figure = plots.figure(
+        [*_lines(machine, placed, top), *vertices], hidden, dict(hidden), 440, margin=margin
+    )
+    across = max(x for x, _ in placed.values())
+    return Chart(
+        "topology",
+        f"The machine: {machine.kind}, {machine.devices:,} devices",
+        figure,
+        [*(key for key, _ in marks), *(Key(k.label, k.colour, "━") for k in (_IDLE, *scale))],
+        "Colour is mean use over the step, in the busier direction. Point at a link for its rate.",
+        "full",
+        least_px=min(1000, round(_NODE_PX * across)) if _NODE_PX * across > _LEAST_PX else 0,
+    )
+
+
+def _lines(machine: LinkMap, placed: dict[str, Point], top: float) -> Iterator[Settings]:
+    """A line has one colour, so links are drawn in shades, the busiest on top."""
+    shades: dict[int, list[Point | tuple[None, None]]] = defaultdict(list)
+    middles = []
+    for cable in machine.cables:
+        points = [(round(x, 3), round(y, 3)) for x, y in path(*map(placed.__getitem__, cable.ends))]
+        shades[_step(cable.mean_use, top) if cable.mean_use else -1] += [*points, (None, None)]
+        middles.append(points[len(points) // 2])
+    for step, drawn in sorted(shades.items()):
+        colour = shade(step / _SHADES) if step >= 0 else _IDLE.colour
+        line = {"color": colour, "width": 1 + max(step, 0) / _SHADES}
+        yield _scatter(drawn, mode="lines", line=line, hoverinfo="skip")
+    texts = list(map(_about, machine.cables))
+    yield _scatter(middles, mode="lines", line={"width": 0}, hovertext=texts, hoverinfo="text")
+
+
+def _scatter(points: Sequence[Point | tuple[None, None]], **look: object) -> Settings:
+    return {"type": "scatter", "x": [x for x, _ in points], "y": [y for _, y in points], **look}
+
+
+def _about(cable: Cable) -> str:
+    return plots.text(
+        " to ".join(cable.ends),
+        f"{cable.link_class}, {format_bandwidth(cable.bandwidth)}",
+        f"mean use {cable.mean_use:.1%}, peak {cable.peak_use:.0%}",
+    )

@@ -1,0 +1,68 @@
+"""The sections that a run has and an estimate lacks, in their order."""
+
+from collections.abc import Iterator
+
+from kelisim.analysis.tracks import TraceView
+from kelisim.export.report import counter_charts, memory_charts, network_charts, plots, time_charts
+from kelisim.export.report.counter_charts import Limit
+from kelisim.export.report.latency_charts import latency_section
+from kelisim.export.report.palette import NEUTRAL
+from kelisim.export.report.parts import Chart, Key, Section
+from kelisim.export.report.plots import Bar, Piece
+from kelisim.export.report.roofline_chart import kernel_section
+from kelisim.export.report.timeline_chart import timeline
+from kelisim.run.outcome import Gaps, Outcome
+from kelisim.units import format_energy, format_power
+
+
+def sections(result: Outcome, view: TraceView, gaps: Gaps | None) -> Iterator[Section]:
+    if result.request_table:
+        yield latency_section(result, result.request_table)
+        counters = ("queue", "batch size", "KV use")
+        charts = [
+            c for name in counters for c in counter_charts.by_device(view, name, width="third")
+        ]
+        yield Section("Load", charts)
+    yield _timeline(result, view)
+    methods = [time_charts.by_method(result)] if result.traffic else []
+    yield Section("Time", [time_charts.by_activity(result), *methods])
+    yield _memory(result, view)
+    yield kernel_section(result)
+    if gaps:
+        yield time_charts.gap_section(result, gaps)
+    if result.analytic:
+        yield time_charts.against_analytic(result, result.analytic)
+    yield _network(result, view)
+    yield Section("Energy", [_energy(result), *counter_charts.power(view)])
+
+
+def _timeline(result: Outcome, view: TraceView) -> Section:
+    chart = timeline(view, training=bool(result.scenario.training))
+    return Section("Timeline", [chart] if chart else [], notes=view.warnings)
+
+
+def _memory(result: Outcome, view: TraceView) -> Section:
+    capacity = Limit(memory_charts.capacity_key(result.memory), result.memory.capacity_bytes)
+    charts = [memory_charts.by_kind(result.memory)]
+    charts += counter_charts.by_device(view, "memory", capacity)
+    if result.scenario.parallel.pp > 1:
+        charts.append(memory_charts.by_stage(result))
+    return Section("Memory", charts)
+
+
+def _energy(result: Outcome) -> Chart:
+    rows = []
+    for part, joules in result.energy_by_part_j.items():
+        share, shown = joules / (result.energy_j or 1), format_energy(joules)
+        piece = Piece(Key(part, NEUTRAL), 100 * share, shown)
+        rows.append(Bar(part, f"{shown}, {share:.0%}", [piece]))
+    figure = plots.bars(rows, f"share of {format_energy(result.energy_j)} (%)")
+    note = f"Of the whole system. A device draws {format_power(result.device_power_w)} on average."
+    return Chart("energy", "Energy by part", figure, note=note)
+
+
+def _network(result: Outcome, view: TraceView) -> Section:
+    charts = [network_charts.by_class(result.links)] if result.links else []
+    if result.links and result.link_map:
+        charts += [*counter_charts.link_use(view), *network_charts.topology(result.link_map())]
+    return Section("Network", charts, [network_charts.collective_table(result.collectives)])

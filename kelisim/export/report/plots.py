@@ -1,0 +1,199 @@
+"""The few forms that charts take, as plotly's plain figures: its Python classes are too slow."""
+
+import html
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from kelisim.export.figure_names import named
+from kelisim.export.report.palette import ALARM, GRID, INK, MUTED, SYMBOLS
+from kelisim.export.report.parts import Figure, Key
+
+Settings = dict[str, Any]
+
+_FONT = 'system-ui, -apple-system, "Segoe UI", Roboto, sans-serif'
+_BAR_ROW_PX, _AXIS_PX = 46, 52
+_LONGEST_LABEL = 30
+_TIME_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"))
+
+
+def text(*lines: str) -> str:
+    """Plotly reads some HTML and entities in whatever it shows, and a name must stay text."""
+    return "<br>".join(html.escape(line, quote=False) for line in lines if line)
+
+
+def clipped(label: str, most: int = _LONGEST_LABEL) -> str:
+    """Names that are alike tend to differ at one end, so the middle goes."""
+    return label if len(label) <= most else f"{label[: most // 3]}…{label[most // 3 + 1 - most :]}"
+
+
+def rounded(values: Iterable[float], digits: int = 5) -> list[float]:
+    return [float(f"{value:.{digits}g}") for value in values]
+
+
+def time_unit(longest_s: float) -> tuple[float, str]:
+    """The unit for an axis that reaches so far, with its length in seconds."""
+    return next((unit for unit in _TIME_UNITS if longest_s >= 2 * unit[0]), _TIME_UNITS[-1])
+
+
+def figure_unit(figure: str, values: Iterable[float | None]) -> tuple[str, float]:
+    """The title of an axis for these values of a result's figure, and the factor to its unit."""
+    name, unit, scale = named(figure)
+    if unit == "s":
+        unit_s, unit = time_unit(max(filter(None, values), default=1.0))
+        scale = 1 / unit_s
+    return f"{name} ({unit})" if unit else name, scale
+
+
+def axis(title: str, **settings: Any) -> Settings:
+    return {
+        "title": {"text": text(title), "font": {"size": 12, "color": MUTED}, "standoff": 8},
+        "tickfont": {"size": 11, "color": MUTED},
+        "gridcolor": GRID,
+        "zeroline": False,
+        "automargin": True,
+        "fixedrange": True,
+        "exponentformat": "SI",
+        **settings,
+    }
+
+
+def log_axis(title: str, low: float, high: float, **settings: Any) -> Settings:
+    """Plotly's own ticks would show 20 as a small 2, and crowd a narrow chart."""
+    ends = math.log10(low), math.log10(high)
+    decades = ends[1] - ends[0]
+    ticks = {"dtick": math.ceil(decades / 7)} if decades > 2 else {"minorloglabels": "complete"}
+    if 0.9 < decades <= 2:
+        ticks["dtick"] = "D2"
+    return axis(title, type="log", range=list(ends), **(ticks | settings))
+
+
+def figure(
+    data: Iterable[Settings], x: Settings, y: Settings, height: int = 280, **layout: Any
+) -> Figure:
+    """A chart's title and legend are not in its figure: the page sets them, so that they wrap."""
+    zooms = not (x.get("fixedrange") and y.get("fixedrange"))
+    return {
+        "data": list(data),
+        "layout": {
+            "xaxis": x,
+            "yaxis": y,
+            "height": height,
+            "margin": {"l": 4, "r": 12, "t": 26 if zooms else 8, "b": 44},
+            "font": {"family": _FONT, "size": 12, "color": INK},
+            "paper_bgcolor": "rgba(0,0,0,0)",
+            "plot_bgcolor": "rgba(0,0,0,0)",
+            "showlegend": False,
+            "hovermode": "closest",
+            "hoverlabel": {"bgcolor": "white", "bordercolor": MUTED, "font": {"color": INK}},
+            "dragmode": "zoom" if zooms else False,
+            **layout,
+        },
+    }
+
+
+def points(
+    key: Key, x: Sequence[Any], y: Sequence[Any], hovers: Sequence[str], **marker: Any
+) -> Settings:
+    """`hovers` are from `text`."""
+    return {
+        "type": "scatter",
+        "mode": "markers",
+        "x": list(x),
+        "y": list(y),
+        "marker": {"color": key.colour, "symbol": SYMBOLS[key.glyph], "size": 9, **marker},
+        "hovertext": list(hovers),
+        "hoverinfo": "text",
+        "legendgroup": key.label,
+    }
+
+
+def rule(along: str, at: float, colour: str = ALARM, dash: str = "dash") -> Settings:
+    """A shape across the whole plot, at a value of the `x` or `y` axis."""
+    across = "y" if along == "x" else "x"
+    return {
+        "type": "line",
+        f"{along}0": at,
+        f"{along}1": at,
+        f"{across}ref": "paper",
+        f"{across}0": 0,
+        f"{across}1": 1,
+        "line": {"color": colour, "width": 1.5, "dash": dash},
+    }
+
+
+def rule_key(label: str, colour: str = ALARM) -> Key:
+    return Key(label, colour, "╍")
+
+
+def label(words: str, x: float, y: float, **settings: Any) -> Settings:
+    return {"text": text(words), "x": x, "y": y, "showarrow": False, **settings}
+
+
+class Piece(NamedTuple):
+    key: Key
+    size: float
+    shown: str
+    hatched: bool = False
+
+
+class Bar(NamedTuple):
+    label: str
+    shown: str
+    pieces: Sequence[Piece]
+
+
+def bars(rows: Sequence[Bar], title: str, *, reach: float = 0, limit: float = 0) -> Figure:
+    """Stacked bars, each under its label, so that a narrow page leaves them their length.
+
+    The axis goes at least to `reach`, and a `limit` is ruled across it.
+    """
+    longest = max([reach, limit, *(sum(piece.size for piece in row.pieces) for row in rows)])
+    placed = [(at, row, piece) for at, row in enumerate(rows) for piece in row.pieces]
+    trace = {
+        "type": "bar",
+        "orientation": "h",
+        "x": [piece.size for _, _, piece in placed],
+        "y": [at for at, _, _ in placed],
+        "width": 0.42,
+        "marker": {
+            "color": [piece.key.colour for _, _, piece in placed],
+            "line": {"width": 0},
+            "pattern": {
+                "shape": ["/" * piece.hatched for _, _, piece in placed],
+                "fillmode": "overlay",
+                "fgcolor": "white",
+                "fgopacity": 0.85,
+                "size": 6,
+                "solidity": 0.55,
+            },
+        },
+        "hovertext": [
+            text(row.label * (row.label != piece.key.label), f"{piece.key.label}: {piece.shown}")
+            for _, row, piece in placed
+        ],
+        "hoverinfo": "text",
+    }
+    above = {"xref": "paper", "yanchor": "bottom", "borderpad": 0, "bgcolor": "white"}
+    labels = [
+        label(words, x, at - 0.24, xanchor=anchor, font={"color": colour}, **above)
+        for at, row in enumerate(rows)
+        for words, x, anchor, colour in (
+            (clipped(row.label), 0, "left", INK),
+            (row.shown, 1, "right", MUTED),
+        )
+        if words
+    ]
+    return figure(
+        [trace],
+        axis(title, range=[0, (longest or 1) * (1.01 if limit else 1)]),
+        axis("", visible=False, range=[len(rows) - 0.66, -0.66]),
+        _BAR_ROW_PX * len(rows) + _AXIS_PX,
+        barmode="stack",
+        annotations=labels,
+        shapes=[rule("x", limit)] * bool(limit),
+    )
+
+
+def keys_of(rows: Iterable[Bar]) -> list[Key]:
+    return list(dict.fromkeys(piece.key for row in rows for piece in row.pieces))

@@ -1,0 +1,198 @@
+// Draws a report: kelisimReport.draw(element, report). It needs the global Plotly and report.css.
+// Text is only ever set through textContent, and no figure is worked out here.
+"use strict";
+
+window.kelisimReport = (() => {
+  const ZOOM_BUTTONS = [["zoom2d", "pan2d", "zoomIn2d", "zoomOut2d", "resetScale2d"]];
+  const LEAST_SECTIONS_LISTED = 4;
+  const undoers = new WeakMap();
+
+  function make(tag, className, ...children) {
+    const node = document.createElement(tag);
+    if (className) node.className = className;
+    node.append(...children.filter(Boolean));
+    return node;
+  }
+
+  /** Nothing, where there is no text. */
+  function words(tag, className, text) {
+    if (!text) return null;
+    const node = make(tag, className);
+    node.textContent = text;
+    return node;
+  }
+
+  function headline({ label, value, note, tone }) {
+    return make(
+      "div",
+      `kr-figure ${tone ? `kr-${tone}` : ""}`,
+      words("dt", "", label),
+      words("dd", "kr-value", value),
+      words("dd", "kr-note", note),
+    );
+  }
+
+  function table({ title, columns, rows, align, note, width, folded }) {
+    const line = (tag, cells) =>
+      make("tr", "", ...cells.map((cell, i) => words(tag, `kr-${align[i]}`, cell || " ")));
+    const body = make("tbody");
+    rows.forEach((row) => body.append(line("td", row)));
+    const grid = make("table", "", make("thead", "", line("th", columns)), body);
+    return make(
+      folded ? "details" : "div",
+      `kr-block kr-${width}`,
+      words(folded ? "summary" : "h3", "", title),
+      make("div", "kr-scroll", grid),
+      words("p", "kr-note", note),
+    );
+  }
+
+  /** One chart. Plotly writes into what it is given, so it gets copies. */
+  class Plot {
+    constructor(chart) {
+      this.chart = chart;
+      this.hidden = new Set();
+      this.close = false;
+      this.width = 0;
+      this.node = make("div", "kr-plot");
+      this.node.style.height = `${chart.figure.layout.height}px`;
+      this.node.style.minWidth = `${chart.least_px}px`;
+      this.node.setAttribute("role", "img");
+      this.node.setAttribute("aria-label", chart.title);
+      this.block = make(
+        "figure",
+        `kr-block kr-${chart.width}`,
+        words("h3", "", chart.title),
+        chart.keys.length && make("div", "kr-keys", ...chart.keys.map((key) => this.key(key))),
+        make("div", chart.least_px ? "kr-scroll" : "", this.node),
+        words("figcaption", "kr-note", chart.note),
+      );
+      this.block.dataset.chart = chart.name;
+    }
+
+    key({ label, colour, glyph }) {
+      const hides = this.chart.figure.data.some((trace) => trace.legendgroup === label);
+      const mark = words("span", "kr-glyph", glyph);
+      mark.style.color = colour;
+      mark.setAttribute("aria-hidden", "true");
+      const node = make(hides ? "button" : "span", "kr-key", mark, words("span", "", label));
+      if (hides) {
+        node.type = "button";
+        node.setAttribute("aria-pressed", "true");
+        node.addEventListener("click", () => {
+          if (!this.hidden.delete(label)) this.hidden.add(label);
+          node.setAttribute("aria-pressed", String(!this.hidden.has(label)));
+          this.draw();
+        });
+      }
+      return node;
+    }
+
+    /** Whether the zoom leaves room for the chart's closer traces. */
+    hasRoom() {
+      const [from, to] = this.layout.xaxis.range ?? [];
+      return this.width / (to - from) >= this.chart.closer?.least_px_per_unit;
+    }
+
+    traces() {
+      const { figure, closer } = this.chart;
+      if (this.close) {
+        const spelt = (trace) => [trace.text.map((at) => closer.texts[at])];
+        return (this.closer ??= closer.data.map((trace) => ({ ...trace, text: spelt(trace) })));
+      }
+      const shown = figure.data.filter((trace) => !this.hidden.has(trace.legendgroup));
+      return structuredClone(shown);
+    }
+
+    draw() {
+      if (!this.node.clientWidth) return;
+      const first = !this.layout;
+      this.layout ??= structuredClone(this.chart.figure.layout);
+      this.layout.width = this.width = this.node.clientWidth;
+      this.close = this.hasRoom();
+      Plotly.react(this.node, this.traces(), (this.layout = { ...this.layout }), {
+        displayModeBar: Boolean(this.chart.figure.layout.dragmode),
+        modeBarButtons: ZOOM_BUTTONS,
+        displaylogo: false,
+        doubleClick: "reset",
+        showTips: false,
+        typesetMath: false,
+      });
+      if (first) this.node.on("plotly_relayout", () => this.close !== this.hasRoom() && this.draw());
+    }
+  }
+
+  function section({ title, charts, tables, notes }, plots) {
+    const own = charts.map((chart) => new Plot(chart));
+    own.forEach((plot) => plots.set(plot.node, plot));
+    return make(
+      "section",
+      "",
+      words("h2", "", title),
+      ...notes.map((note) => words("p", "kr-lead", note)),
+      make("div", "kr-blocks", ...own.map((plot) => plot.block), ...tables.map(table)),
+    );
+  }
+
+  function contents(sections, nodes) {
+    const buttons = sections.map(({ title }, i) => {
+      const button = words("button", "", title);
+      button?.setAttribute("type", "button");
+      button?.addEventListener("click", () => nodes[i].scrollIntoView());
+      return button;
+    });
+    return sections.length >= LEAST_SECTIONS_LISTED && make("nav", "kr-contents", ...buttons);
+  }
+
+  /** Draws each plot as it nears the screen and when its width changes. Gives the way to stop. */
+  function watch(plots) {
+    const fit = (node) => plots.get(node).width !== node.clientWidth && plots.get(node).draw();
+    const sizes = new ResizeObserver((entries) => entries.forEach(({ target }) => fit(target)));
+    const nearing = new IntersectionObserver(
+      (entries) => {
+        for (const { target, isIntersecting } of entries) {
+          if (isIntersecting) sizes.observe(target);
+          else sizes.unobserve(target);
+        }
+      },
+      { rootMargin: "200px" },
+    );
+    const fitAll = () => plots.forEach((_, node) => fit(node));
+    plots.forEach((_, node) => nearing.observe(node));
+    window.addEventListener("beforeprint", fitAll);
+    return () => {
+      nearing.disconnect();
+      sizes.disconnect();
+      window.removeEventListener("beforeprint", fitAll);
+      plots.forEach((_, node) => Plotly.purge(node));
+    };
+  }
+
+  /** Empties the element, and frees its charts. */
+  function clear(element) {
+    undoers.get(element)?.();
+    undoers.delete(element);
+    element.replaceChildren();
+  }
+
+  function draw(element, report) {
+    clear(element);
+    const plots = new Map();
+    const sections = report.sections.map((each) => section(each, plots));
+    const warnings = report.warnings.map((warning) => words("li", "", warning));
+    element.append(
+      make(
+        "article",
+        "kelisim-report",
+        make("header", "", words("h1", "", report.title), words("p", "", report.subtitle)),
+        report.headline.length && make("dl", "kr-headline", ...report.headline.map(headline)),
+        warnings.length && make("ul", "kr-warnings", ...warnings),
+        contents(report.sections, sections),
+        ...sections,
+      ),
+    );
+    undoers.set(element, watch(plots));
+  }
+
+  return { draw, clear };
+})();

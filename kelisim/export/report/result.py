@@ -1,0 +1,93 @@
+"""The report of one run or estimate."""
+
+from collections.abc import Iterator
+
+from kelisim.export.figure_names import length_of, plan_of, shown
+from kelisim.export.report import memory_charts, time_charts
+from kelisim.export.report.palette import time_key
+from kelisim.export.report.parts import Headline, Report, Section
+from kelisim.run.outcome import Gaps, Outcome
+from kelisim.units import format_memory, format_time
+
+
+def report(result: Outcome, gaps: Gaps | None = None) -> Report:
+    """Without a timeline it is only the headline and two bars, and takes a millisecond or two."""
+    if result.view:
+        from kelisim.export.report import played
+
+        sections = list(played.sections(result, result.view("stage"), gaps))
+    else:
+        bars = time_charts.by_activity(result), memory_charts.by_kind(result.memory)
+        sections = [Section("Time and memory", bars)]
+    headline = [*(_training if result.scenario.training else _serving)(result), *_common(result)]
+    return Report(
+        result.scenario.title,
+        _subtitle(result),
+        [*headline, *(_largest_gap(gaps) if gaps else ())],
+        result.warnings,
+        sections,
+    )
+
+
+def _subtitle(result: Outcome) -> str:
+    scenario = result.scenario
+    parts = ["Training" if scenario.training else "Serving", plan_of(scenario)]
+    if scenario.name:
+        system = scenario.system
+        parts.insert(1, f"{scenario.model.name} on {system.devices:,} x {system.device.name}")
+    parts.append("played on the timeline" if result.events else "estimated by the closed forms")
+    return " · ".join(parts)
+
+
+def _training(result: Outcome) -> Iterator[Headline]:
+    training = result.scenario.training_job().training
+    batch = f"for {training.global_batch:,} x {training.seq_len:,} tokens"
+    yield Headline("Step time", format_time(result.total_s), batch)
+    yield Headline("Throughput", shown("tokens_per_s", result.tokens_per_s), "tokens/s")
+    if result.days:
+        spent = (shown(name, getattr(result, name)) for name in ("run_energy_j", "run_cost_usd"))
+        yield Headline("Whole run", length_of(result.days), f"{', '.join(spent)}, without failures")
+
+
+def _serving(result: Outcome) -> Iterator[Headline]:
+    latencies = {
+        "Request latency": result.latency_s,
+        "Time to first token": result.ttft_s,
+        "Time per output token": result.tpot_s,
+    }
+    for label, found in latencies.items():
+        if found:
+            tail = f"; p99 {format_time(found.p99)}" if found.p99 else ""
+            yield Headline(label, format_time(found.mean), f"mean{tail}")
+    rate = shown("requests_per_s", result.requests_per_s)
+    output = shown("output_tokens_per_s", result.output_tokens_per_s)
+    yield Headline("Throughput", output, f"output tokens/s; {rate} requests/s")
+    slo = result.scenario.inference_job().inference.slo
+    if slo and result.slo_attained is not None:
+        met = result.slo_attained >= slo.attainment
+        note = f"the goal of {100 * slo.attainment:g}% is {'met' if met else 'missed'}"
+        yield Headline(
+            "Within the SLO", f"{result.slo_attained:.2%}", note, "good" if met else "bad"
+        )
+
+
+def _common(result: Outcome) -> Iterator[Headline]:
+    yield Headline("MFU", shown("mfu", result.mfu), "of the devices' peak arithmetic")
+    memory = result.memory
+    used = f"{format_memory(memory.peak_bytes)} of {format_memory(memory.capacity_bytes)}"
+    if memory.fits:
+        yield Headline("Memory", "Fits", used, "good")
+    else:
+        yield Headline("Memory", "Does not fit", used, "bad")
+    of = " a step" * bool(result.scenario.training)
+    each_j, million = (
+        shown(f, getattr(result, f)) for f in ("energy_per_token_j", "cost_per_token_usd")
+    )
+    yield Headline(f"Energy{of}", shown("energy_j", result.energy_j), f"{each_j} a token")
+    yield Headline(f"Cost{of}", shown("cost_usd", result.cost_usd), f"{million} a million tokens")
+
+
+def _largest_gap(gaps: Gaps) -> Iterator[Headline]:
+    for cause in gaps.causes[:1]:
+        gain = f"{format_time(cause.gain_s)} ({cause.gain_s / gaps.total_s:.1%}) faster without it"
+        yield Headline("Largest gap", time_key(cause.cause).label, gain)

@@ -1,0 +1,132 @@
+"""Every kernel under the device's roofs."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from kelisim.analysis.ceilings import Ceilings, KernelPoint, ceilings, kernel_points
+from kelisim.export.report import plots
+from kelisim.export.report.palette import INK, MUTED, series_keys
+from kelisim.export.report.parts import Chart, Key, Section, Table
+from kelisim.export.report.plots import Settings
+from kelisim.run.outcome import Outcome
+from kelisim.units import format_bandwidth, format_flop_rate, format_time
+
+_BOUNDS = {
+    "compute": "arithmetic",
+    "memory": "main memory",
+    "l2": "L2",
+    "shared": "shared memory",
+    "launch": "its launch",
+}
+_DASHES = {"solid": "━", "dash": "╍", "dot": "┈"}
+_SMALLEST_PX, _WHOLE_PX = 6, 76
+_LISTED = 8
+_HEIGHT_PX = 360
+_MEGA, _GIGA, _TERA = 1e6, 1e9, 1e12
+
+
+def kernel_section(result: Outcome) -> Section:
+    scenario = result.scenario
+    if scenario.training:
+        precision = scenario.training.precision
+    else:
+        precision = scenario.inference_job().inference.activation_precision
+    roofs = ceilings(scenario.system.device, precision)
+    points = kernel_points(result.kernels, result.total_s)
+    charts = [_roofline([point for point in points if point.use.flops], roofs)]
+    if streaming := [point for point in points if point.use.bytes and not point.use.flops]:
+        charts.append(_streaming(streaming, scenario.system.device.memory_bandwidth))
+    columns = ["kernel", "share", "bound by", "calls", "each", "arithmetic", "main memory", "shape"]
+    rows = [_row(point) for point in points]
+    tables = [
+        Table("Those that take most time", columns, rows[:_LISTED], "nrnrrrrn"),
+        Table(
+            f"The other {len(rows) - _LISTED:,}", columns, rows[_LISTED:], "nrnrrrrn", folded=True
+        ),
+    ]
+    return Section("Kernels", charts, tables)
+
+
+def _bound(point: KernelPoint) -> str:
+    return _BOUNDS.get(point.use.bound_by, point.use.bound_by)
+
+
+def _row(point: KernelPoint) -> list[str]:
+    use = point.use
+    arithmetic = format_flop_rate(point.flops_per_s) if use.flops else "-"
+    calls = f"{use.count:,.0f}" if use.count >= 100 else f"{use.count:.3g}"
+    each = calls, format_time(use.time_s), arithmetic, format_bandwidth(point.bytes_per_s)
+    return [use.name, f"{point.share:.1%}", _bound(point), *each, use.shape]
+
+
+def _roofline(points: Sequence[KernelPoint], roofs: Ceilings) -> Chart:
+    top, fastest = max(roofs.flops_per_s.values()), max(roofs.bytes_per_s.values())
+    ridges = [top / rate for rate in roofs.bytes_per_s.values()]
+    intensities = [*ridges, *filter(None, (point.flops_per_byte for point in points))]
+    left, right = min(min(ridges) / 20, min(intensities) / 3), max(intensities) * 4
+    floor = min([left * min(roofs.bytes_per_s.values()), *(p.flops_per_s / 3 for p in points)])
+    lines, names = [], []
+    keys, marks = _marks(points, lambda p: (p.flops_per_byte or right, p.flops_per_s / _TERA))
+    for (name, rate), dash in zip(reversed(roofs.bytes_per_s.items()), _DASHES, strict=False):
+        keys.append(Key(f"{name}, {format_bandwidth(rate)}", INK, _DASHES[dash]))
+        lines.append(_roof([left, top / rate], [left * rate / _TERA, top / _TERA], dash))
+    for name, rate in roofs.flops_per_s.items():
+        lines.append(_roof([rate / fastest, right], [rate / _TERA] * 2, "solid", rate == top))
+        words, y = f"{name}, {format_flop_rate(rate)}", math.log10(rate / _TERA)
+        corner = {"xref": "paper", "xanchor": "right", "yanchor": "bottom"}
+        clear = {"yshift": 10} if rate == top else {}
+        names.append(plots.label(words, 1, y, font={"size": 11, "color": MUTED}, **corner, **clear))
+    figure = plots.figure(
+        [*lines, *marks],
+        plots.log_axis("intensity (FLOP/byte of main memory)", left, right, fixedrange=False),
+        plots.log_axis("arithmetic (TFLOP/s)", floor / _TERA, 3 * top / _TERA, fixedrange=False),
+        _HEIGHT_PX,
+        annotations=names,
+    )
+    note = "A mark's area follows its share of the time. The roofs are peak rates, without losses."
+    return Chart("roofline", "Roofline", figure, keys, note)
+
+
+def _streaming(points: Sequence[KernelPoint], bytes_per_s: float) -> Chart:
+    keys, marks = _marks(points, lambda p: (p.use.bytes / _MEGA, p.bytes_per_s / _GIGA))
+    sizes = [point.use.bytes / _MEGA for point in points]
+    highest = max(bytes_per_s, *(point.bytes_per_s for point in points))
+    figure = plots.figure(
+        marks,
+        plots.log_axis("moved by one call (MB)", min(sizes) / 3, max(sizes) * 3, fixedrange=False),
+        plots.axis(
+            "main memory (GB/s)", range=[0, 1.1 * highest / _GIGA], fixedrange=False, tickformat=","
+        ),
+        _HEIGHT_PX,
+        shapes=[plots.rule("y", bytes_per_s / _GIGA, INK, "solid")],
+    )
+    keys.append(Key(f"main memory, {format_bandwidth(bytes_per_s)}", INK, _DASHES["solid"]))
+    note = "Norms, activations and the like. No FLOPs are counted, so a log scale has no place for them."
+    return Chart("streaming", "Kernels that only move bytes", figure, keys, note)
+
+
+def _roof(x: list[float], y: list[float], dash: str, main: bool = True) -> Settings:
+    line = {"color": INK if main else MUTED, "width": 1.5 if main else 1, "dash": dash}
+    return {"type": "scatter", "mode": "lines", "x": x, "y": y, "line": line, "hoverinfo": "skip"}
+
+
+def _marks(
+    points: Sequence[KernelPoint], place: Callable[[KernelPoint], tuple[float, float]]
+) -> tuple[list[Key], list[Settings]]:
+    """What binds a kernel has the same mark in every report."""
+    bounds = dict.fromkeys([*_BOUNDS.values(), *map(_bound, points)])
+    keys, traces = [], []
+    for bound, key in zip(bounds, series_keys([f"bound by {b}" for b in bounds]), strict=True):
+        if own := [point for point in points if _bound(point) == bound]:
+            x, y = zip(*map(place, own), strict=True)
+            sizes = [max(_SMALLEST_PX, _WHOLE_PX * math.sqrt(point.share)) for point in own]
+            look = {"size": sizes, "opacity": 0.65, "line": {"color": "white", "width": 1}}
+            keys.append(key)
+            traces.append(plots.points(key, x, y, list(map(_about, own)), **look))
+    return keys, traces
+
+
+def _about(point: KernelPoint) -> str:
+    name, share, _, calls, each, arithmetic, moved, shape = _row(point)
+    rates = f"{arithmetic}, {moved}" if point.use.flops else moved
+    return plots.text(name, shape, f"{share} of the time: {calls} x {each}", rates)

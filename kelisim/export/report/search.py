@@ -1,0 +1,100 @@
+"""The report of a search: its plans side by side, and serving's frontier."""
+
+from collections.abc import Iterator, Sequence
+
+from kelisim.export import study_tables
+from kelisim.export.figure_names import as_options, named, shown, shown_with_unit
+from kelisim.export.report import comparison, plots
+from kelisim.export.report.palette import GRID, MUTED, SYMBOLS, series_keys
+from kelisim.export.report.parts import Chart, Headline, Report, Section, Table
+from kelisim.export.report.plots import Settings
+from kelisim.studies.figures import figures_of, leading
+from kelisim.studies.search.answer import FrontierPoint, Plan, Search
+from kelisim.studies.search.frontier import thrift
+from kelisim.units import format_time
+
+_MOST_DRAWN = 10
+
+
+def report(found: Search) -> Report:
+    plans = study_tables.shown_plans(found)
+    if not plans:
+        return Report("A search that found no plan", warnings=found.warnings)
+    labels = [f"plan {at + 1}" for at in range(len(plans))] if found.plans else ["closest"]
+    drawn = {
+        label: plan.to_dict() for label, plan in zip(labels[:_MOST_DRAWN], plans, strict=False)
+    }
+    each = [figures_of(result) for result in drawn.values()]
+    figures = {name: [own.get(name) for own in each] for name in each[0]}
+    titles, rows, align = study_tables.plan_grid(found)
+    title, searched = study_tables.search_heading(found)
+    frontier = Table("", *study_tables.frontier_grid(found.frontier))
+    return Report(
+        f"The best plans for {title}",
+        searched,
+        list(_headline(plans[0], each[0], bool(found.plans))),
+        found.warnings,
+        [
+            Section("Plans", [], [Table("", titles, rows, align), _settings(labels, plans)]),
+            Section("Time and memory", comparison.time_and_memory(drawn)),
+            Section("Figures", comparison.figure_charts(list(drawn), figures)),
+            Section("Frontier", [_frontier(found.frontier)] if found.frontier else [], [frontier]),
+        ],
+    )
+
+
+def _headline(plan: Plan, figures: dict[str, float], will_do: bool) -> Iterator[Headline]:
+    machine = f"{plan.devices:,} x {plan.scenario.system.device.name}"
+    if will_do:
+        yield Headline("Best plan", machine, plan.in_words, "good")
+    else:
+        yield Headline("No plan will do; the closest", machine, plan.in_words, "bad")
+    for figure in leading(figures)[:3]:
+        yield Headline(named(figure).title, shown_with_unit(figure, figures[figure]))
+
+
+def _settings(labels: Sequence[str], plans: Sequence[Plan]) -> Table:
+    rows = [[label, as_options(plan.settings)] for label, plan in zip(labels, plans, strict=True)]
+    return Table("Their searched settings", ["", ""], rows, "nl", folded=True)
+
+
+def _frontier(points: Sequence[FrontierPoint]) -> Chart:
+    keys = list(series_keys(list(dict.fromkeys(point.replica for point in points))))
+    x, y = _places(points)
+    line = {"mode": "lines", "line": {"color": GRID, "width": 3}, "hoverinfo": "skip"}
+    traces: list[Settings] = [{"type": "scatter", "x": x, "y": y, **line}]
+    for key in keys:
+        own = [point for point in points if point.replica == key.label]
+        symbols = [SYMBOLS[key.glyph] + "-open" * (point.meets_slo is False) for point in own]
+        traces.append(
+            plots.points(key, *_places(own), list(map(_about, own)), symbol=symbols)
+            | {
+                "mode": "markers+text",
+                "text": [str(point.concurrency) for point in own],
+                "textposition": "top center",
+                "textfont": {"size": 10, "color": MUTED},
+            }
+        )
+    each = "tokens/USD" if points[0].output_tokens_per_usd else "tokens/s a device"
+    figure = plots.figure(
+        traces,
+        plots.log_axis("latency for each output token (ms)", min(x) / 1.2, max(x) * 1.2),
+        plots.axis(f"output ({each})", range=[0, 1.12 * max(y)]),
+        380,
+    )
+    misses = any(point.meets_slo is False for point in points)
+    note = "Each point is one replica, labelled with its clients."
+    note += " A hollow point misses the SLO." * misses
+    return Chart("frontier", "Throughput against latency", figure, keys, note, "full")
+
+
+def _places(points: Sequence[FrontierPoint]) -> tuple[list[float], list[float]]:
+    return [1000 * point.latency_per_token_s for point in points], list(map(thrift, points))
+
+
+def _about(point: FrontierPoint) -> str:
+    return plots.text(
+        f"{point.replica}, {point.concurrency:,} clients",
+        f"{format_time(point.latency_per_token_s)} a token; TTFT {format_time(point.ttft_s)}",
+        f"{shown('tokens_per_s', point.output_tokens_per_s_per_device)} tokens/s a device",
+    )

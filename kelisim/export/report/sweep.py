@@ -1,0 +1,221 @@
+"""The report of a sweep: its leading figures as lines or heat maps, and its rows."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from kelisim.analysis.figures import BREAKDOWN_KEYS, Totals
+from kelisim.errors import ScenarioError, unknown
+from kelisim.export import study_tables
+from kelisim.export.figure_names import named, shown, shown_with_unit
+from kelisim.export.report import plots, time_charts
+from kelisim.export.report.palette import MUTED, SCALE, SYMBOLS, series_keys
+from kelisim.export.report.parts import Chart, Headline, Report, Section, Table
+from kelisim.studies.figures import FIGURES, leading
+from kelisim.studies.sweep import Row, Sweep
+from kelisim.studies.values import Values, as_text, read_values
+from kelisim.units import BANDWIDTH, FLOP_RATE, NUMBER, SIZE, TIME
+
+_UNIT_OF_KEY = {
+    "bandwidth": "B/s",
+    "capacity": "bytes",
+    "flops": "FLOP/s",
+    "latency": "s",
+    "overhead": "s",
+    "_len": "tokens",
+    ".rate": "requests/s",
+}
+_BEST = {
+    "tokens_per_s": ("Highest", max),
+    "output_tokens_per_s": ("Highest", max),
+    "energy_per_token_j": ("Least", min),
+    "cost_per_token_usd": ("Least", min),
+}
+_MOST_TICKS, _MOST_LABELLED_CELLS, _MOST_BARS = 12, 200, 24
+_MOST_POINTS_OF_MANY_CHARTS = 2000
+_CELL_PX = (76, 40)
+_LOG_PAST = 8
+
+
+def check_choices(vary: Values, metric: str | None, kind: str | None) -> None:
+    """Refuse before a sweep what could not be drawn after it."""
+    known = [*FIGURES, *(f"{key}_s" for key in BREAKDOWN_KEYS)]
+    known.remove("fits")
+    if metric not in (None, *known):
+        raise ScenarioError(unknown("figure", metric, known))
+    varied = sum(len(values) > 1 for values in read_values(vary, "vary").values())
+    if kind == "heatmap" and varied != 2:
+        raise ScenarioError(f"a heat map needs two varied keys, not {varied}. Draw lines.")
+
+
+def report(sweep: Sweep, metric: str | None = None, kind: str | None = None) -> Report:
+    """`metric` is drawn first. `kind` is `line` or `heatmap`, which two varied keys make."""
+    check_choices(sweep.vary, metric, kind)
+    keys = [key for key, values in sweep.vary.items() if len(values) > 1] or list(sweep.vary)[:1]
+    known = {key for key in sweep.rows[0] if any(row[key] is not None for row in sweep.rows)}
+    figures = list(dict.fromkeys([*([metric] if metric in known else ()), *leading(known)]))
+    if len(sweep.rows) > _MOST_POINTS_OF_MANY_CHARTS:
+        figures = figures[:1]
+    draw = _heat_map if kind == "heatmap" or (kind is None and len(keys) == 2) else _lines
+    lacking = [f"no point has a {metric} to draw."] if metric and metric not in known else []
+    return Report(
+        f"A sweep of {' and '.join(keys)}",
+        f"{len(sweep.rows):,} points" + ", each with its own best plan" * sweep.best_plan,
+        list(_headline(sweep, keys, leading(known))),
+        [*sweep.warnings, *lacking],
+        [
+            Section("Figures", [draw(sweep, keys, figure) for figure in figures]),
+            Section("Time", list(_breakdowns(sweep, keys))),
+            Section(
+                "Points",
+                [],
+                [
+                    Table(
+                        "",
+                        *study_tables.sweep_grid(
+                            sweep, ("energy_per_token_j", "cost_per_token_usd")
+                        ),
+                        study_tables.rows_left_out(sweep),
+                    )
+                ],
+            ),
+        ],
+    )
+
+
+def _point(row: Row, keys: Sequence[str]) -> str:
+    return ", ".join(as_text(row[key]) for key in keys)
+
+
+def _headline(sweep: Sweep, keys: Sequence[str], figures: Sequence[str]) -> Iterator[Headline]:
+    fitting = [row for row in sweep.rows if row.get("fits")]
+    counts = f"{len(fitting):,} of {len(sweep.rows):,}"
+    yield Headline("Points that fit", counts, tone="" if fitting else "bad")
+    for figure, (word, best) in _BEST.items():
+        if figure in figures and fitting:
+            row = best(fitting, key=lambda row: row[figure] or 0)
+            where = ", ".join(f"{key} {as_text(row[key])}" for key in keys)
+            label = f"{word} {named(figure).label}"
+            yield Headline(label, shown_with_unit(figure, row[figure]), where)
+
+
+def _breakdowns(sweep: Sweep, keys: Sequence[str]) -> Iterator[Chart]:
+    totals = {
+        _point(row, keys) + " (does not fit)" * (not row["fits"]): Totals(
+            row["total_s"], {key: row[f"{key}_s"] for key in BREAKDOWN_KEYS}
+        )
+        for row in sweep.rows
+        if row["status"] == "ok"
+    }
+    if 0 < len(totals) <= _MOST_BARS:
+        yield time_charts.breakdowns(
+            "time", f"Where the time goes, by {' and '.join(keys)}", totals
+        )
+
+
+def _key_axis(
+    key: str, values: Sequence[Any], places: Sequence[float], **settings: Any
+) -> plots.Settings:
+    """Values that were given with a unit show it themselves."""
+    bare = _numbers(values, NUMBER)
+    units = [unit for ending, unit in _UNIT_OF_KEY.items() if key.endswith(ending) and bare]
+    step = -(-len(values) // _MOST_TICKS)
+    names = [plots.text(plots.clipped(as_text(value), 20)) for value in values[::step]]
+    title = f"{key} ({units[0]})" if units else key
+    return plots.axis(title, tickvals=list(places[::step]), ticktext=names, **settings)
+
+
+def _numbers(values: Sequence[Any], *dimensions: Any) -> list[float] | None:
+    for dimension in dimensions:
+        with suppress(ScenarioError):
+            return [dimension.read(value) for value in values]
+    return None
+
+
+def _hover(row: Row, keys: Sequence[str], figure: str) -> str:
+    return plots.text(
+        *(f"{key}: {as_text(row[key])}" for key in keys),
+        plots.clipped(row["reason"], 80) or f"{named(figure).label}: {shown(figure, row[figure])}",
+        row.get("plan") or "",
+        "does not fit" * (row["fits"] is False),
+    )
+
+
+def _lines(sweep: Sweep, keys: Sequence[str], figure: str) -> Chart:
+    """The first key runs along, and each combination of the others is a line."""
+    along, values = keys[0], sweep.vary[keys[0]]
+    numbers = _numbers(values, NUMBER, BANDWIDTH, SIZE, TIME, FLOP_RATE)
+    places = numbers or list(map(float, range(len(values))))
+    place_of = dict(zip(map(as_text, values), places, strict=True))
+    series: dict[str, list[Row]] = {}
+    for row in sorted(sweep.rows, key=lambda row: place_of[as_text(row[along])]):
+        series.setdefault(_point(row, keys[1:]), []).append(row)
+    title, scale = plots.figure_unit(figure, [row[figure] for row in sweep.rows])
+    legend = list(series_keys(list(series)))
+    traces = [
+        plots.points(
+            key,
+            [place_of[as_text(row[along])] for row in rows],
+            [row[figure] and row[figure] * scale for row in rows],
+            [_hover(row, keys, figure) for row in rows],
+            symbol=[SYMBOLS[key.glyph] + "-open" * (row["fits"] is False) for row in rows],
+        )
+        | {"mode": "lines+markers" if numbers else "markers", "line": {"color": key.colour}}
+        for key, rows in zip(legend, series.values(), strict=True)
+    ]
+    wide = numbers and 0 < _LOG_PAST * min(numbers) <= max(numbers)
+    ends = {} if numbers else {"range": [-0.5, len(values) - 0.5]}
+    x = _key_axis(along, values, places, type="log" if wide else "linear", **ends)
+    drawn = plots.figure(traces, x, plots.axis(title, rangemode="tozero"))
+    notes = [f"A series for each {' and '.join(keys[1:])}."] * (len(keys) > 1)
+    notes += ["A hollow point does not fit."] * any(row["fits"] is False for row in sweep.rows)
+    return Chart(
+        figure, named(figure).title, drawn, legend if len(keys) > 1 else [], " ".join(notes)
+    )
+
+
+def _heat_map(sweep: Sweep, keys: Sequence[str], figure: str) -> Chart:
+    """What does not fit has no colour, so that it never looks like the best."""
+    across, up = (sweep.vary[key] for key in keys)
+    grid = [sweep.rows[row :: len(up)] for row in range(len(up))]
+    labelled = len(sweep.rows) <= _MOST_LABELLED_CELLS
+    title, scale = plots.figure_unit(figure, [row[figure] for row in sweep.rows])
+    cells = [[row[figure] if row["fits"] else None for row in line] for line in grid]
+    trace = {
+        "type": "heatmap",
+        "z": [[value and value * scale for value in line] for line in cells],
+        "text": [["" if v is None else shown(figure, v) for v in line] for line in cells],
+        "texttemplate": "%{text}" * labelled,
+        "textfont": {"size": 11},
+        "hovertext": [[_hover(row, keys, figure) for row in line] for line in grid],
+        "hoverinfo": "text",
+        "colorscale": [[at / (len(SCALE) - 1), colour] for at, colour in enumerate(SCALE)],
+        "showscale": not labelled,
+        "colorbar": {"thickness": 10, "outlinewidth": 0, "exponentformat": "SI"},
+        "xgap": 2 * labelled,
+        "ygap": 2 * labelled,
+    }
+    blanks = [
+        plots.label(
+            "no fit" if row["status"] == "ok" else row["status"],
+            *divmod(index, len(up)),
+            font={"size": 11, "color": MUTED},
+        )
+        for index, row in enumerate(sweep.rows if labelled else ())
+        if not row["fits"]
+    ]
+    x, y = (
+        _key_axis(key, own, range(len(own)), showgrid=False, range=[-0.5, len(own) - 0.5])
+        for key, own in zip(keys, (across, up), strict=True)
+    )
+    height = max(220, 70 + _CELL_PX[1] * len(up)) if labelled else 400
+    drawn = plots.figure([trace], x, y, min(height, 800), annotations=blanks)
+    least_px = _CELL_PX[0] * (len(across) + 1) if labelled and len(across) > 3 else 0
+    return Chart(
+        figure,
+        named(figure).title,
+        drawn,
+        note=f"Darker is more {title}.",
+        least_px=least_px,
+        width="full" if least_px > 560 else "half",
+    )

@@ -1,0 +1,149 @@
+"""Where a device's time goes."""
+
+from collections.abc import Mapping
+
+from kelisim.analysis.figures import Totals, exposed_key
+from kelisim.analysis.shares import activities, felt
+from kelisim.export.figure_names import as_options
+from kelisim.export.report import plots
+from kelisim.export.report.palette import MUTED, time_key
+from kelisim.export.report.parts import Chart, Key, Section, Table
+from kelisim.export.report.plots import Bar, Piece
+from kelisim.run.outcome import Gaps, Outcome
+from kelisim.units import format_memory, format_time
+
+
+def _of_total(seconds: float, total_s: float) -> str:
+    return f"{format_time(seconds)}, {seconds / total_s:z.1%}"
+
+
+def _pieces(by_kind_s: Mapping[str, float], total_s: float, unit_s: float) -> list[Piece]:
+    return [
+        Piece(time_key(kind), seconds / unit_s, _of_total(seconds, total_s))
+        for kind, seconds in by_kind_s.items()
+    ]
+
+
+def by_activity(result: Outcome) -> Chart:
+    total_s = result.total_s
+    unit_s, unit = plots.time_unit(total_s)
+    rows = [
+        Bar(name, _of_total(time_s, total_s), _pieces(by_kind_s, total_s, unit_s))
+        for name, time_s, by_kind_s in activities(result.breakdown_s)
+    ]
+    return Chart(
+        "time",
+        "Compute against communication",
+        plots.bars(rows, f"time on a device ({unit})", reach=total_s / unit_s),
+        plots.keys_of(rows),
+        f"Averaged over ranks; the three add up to {format_time(total_s)}. "
+        "Communication counts only where no compute hides it.",
+    )
+
+
+def by_method(result: Outcome) -> Chart:
+    unit_s, unit = plots.time_unit(max(t.exposed_s + t.hidden_s for t in result.traffic.values()))
+    rows = []
+    for kind, time in result.traffic.items():
+        key = time_key(exposed_key(kind))
+        exposed, hidden = format_time(time.exposed_s), format_time(time.hidden_s)
+        pieces = [
+            Piece(key, time.exposed_s / unit_s, f"{exposed} exposed"),
+            Piece(key, time.hidden_s / unit_s, f"{hidden} hidden", hatched=True),
+        ]
+        rows.append(Bar(key.label, f"{exposed} exposed", pieces))
+    return Chart(
+        "methods",
+        "Communication by parallel method",
+        plots.bars(rows, f"time on a device ({unit})"),
+        [Key("exposed: the device waits", MUTED), Key("hidden beside compute", MUTED, "▨")],
+        f"{result.overlap or 0:.0%} of all communication runs beside compute.",
+    )
+
+
+def breakdowns(name: str, title: str, totals: Mapping[str, Totals], note: str = "") -> Chart:
+    """A whole bar for each, by its label."""
+    unit_s, unit = plots.time_unit(max(each.total_s for each in totals.values()))
+    rows = [
+        Bar(label, format_time(each.total_s), _pieces(felt(each.breakdown_s), each.total_s, unit_s))
+        for label, each in totals.items()
+    ]
+    figure = plots.bars(rows, f"time on a device ({unit})")
+    return Chart(name, title, figure, plots.keys_of(rows), note)
+
+
+def against_analytic(result: Outcome, analytic: Totals) -> Section:
+    totals = {"timeline": Totals(result.total_s, result.breakdown_s), "analytic": analytic}
+    note = (
+        f"The closed forms are {analytic.total_s / result.total_s - 1:+z.1%} off the timeline; "
+        "kelisim reconcile says why. Both take the same costs for single kernels and collectives, "
+        "so their agreement cannot show that those are right."
+    )
+    shown = felt(result.breakdown_s) | felt(analytic.breakdown_s)
+    rows = [
+        [time_key(kind).label, *(format_time(each.breakdown_s[kind]) for each in totals.values())]
+        for kind in result.breakdown_s
+        if kind in shown
+    ]
+    rows.append(["total", *(format_time(each.total_s) for each in totals.values())])
+    return Section(
+        "Analytic beside timeline",
+        [breakdowns("analytic", "The two models", totals, note)],
+        [Table("Term by term", ["", *totals], rows, "lrr", width="half")],
+    )
+
+
+def gap_section(result: Outcome, gaps: Gaps) -> Section:
+    notes = []
+    if format_time(gaps.total_s) != format_time(result.total_s):
+        notes.append(f"These come from folded runs, which take {format_time(gaps.total_s)}.")
+    if not gaps.causes:
+        notes.append("No device ever waits.")
+    causes = [
+        [
+            time_key(each.cause).label,
+            format_time(each.time_s),
+            format_time(each.gain_s),
+            each.detail,
+        ]
+        for each in gaps.causes
+    ]
+    changes = [
+        [
+            as_options(each.change),
+            _of_total(each.gain_s, gaps.total_s),
+            "+" * (each.memory_cost_bytes > 0) + format_memory(each.memory_cost_bytes),
+            "yes" if each.fits else "NO",
+        ]
+        for each in gaps.suggestions
+    ]
+    tables = [
+        Table(
+            "Why devices wait", ["cause", "waited", "gain", "detail"], causes, "lrrl", "", "half"
+        ),
+        Table(
+            "Changes that a run shows to help",
+            ["change", "gain", "memory", "fits"],
+            changes,
+            "lrrr",
+        ),
+    ]
+    return Section("Gaps", [_gains(gaps)] if gaps.causes else [], tables, notes)
+
+
+def _gains(gaps: Gaps) -> Chart:
+    unit_s, unit = plots.time_unit(gaps.causes[0].gain_s)
+    rows = [
+        Bar(
+            time_key(each.cause).label,
+            _of_total(each.gain_s, gaps.total_s),
+            _pieces({each.cause: max(0.0, each.gain_s)}, gaps.total_s, unit_s),
+        )
+        for each in gaps.causes
+    ]
+    return Chart(
+        "gaps",
+        "What removing each cause would gain",
+        plots.bars(rows, f"time gained ({unit})"),
+        note="Each gain is from playing the run again without that one cause. They do not add up.",
+    )

@@ -1,0 +1,154 @@
+"""The timeline: a row for each stage, as shares from afar and as single passes from close by."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kelisim.analysis.strips import NOTHING, Strip, device_groups, kind_of, strips
+from kelisim.analysis.tracks import Label, TraceView
+from kelisim.export.report import plots
+from kelisim.export.report.palette import TIME, time_key
+from kelisim.export.report.parts import Chart, Closer, Key
+
+_MOST_ROWS, _MOST_TICKS = 128, 32
+_MOST_CELLS = 180_000
+"""At about 20 bytes each, beside plotly's 4.7 MB, these keep a page under 10 MB."""
+_COLUMNS = 200
+_LEAST_PASS_PX = 1.5
+_ROW_PX, _PLOT_PX = (8, 32), 300
+_MARGINS = {"l": 4, "r": 12, "t": 26, "b": 50}
+_TINT = 0.14
+
+
+def timeline(view: TraceView, *, training: bool) -> Chart | None:
+    groups = device_groups(view)
+    rows = strips(groups[:_MOST_ROWS])
+    if not rows:
+        return None
+    present = dict.fromkeys(kind_of(label) for row in rows for label in row.labels)
+    kinds = sorted(present, key=_place)
+    span_s = min(row.edges_s[0] for row in rows), max(row.edges_s[-1] for row in rows)
+    unit_s, unit = plots.time_unit(span_s[1])
+    row_px = int(np.clip(_PLOT_PX // len(rows), *_ROW_PX))
+    ticked = range(0, len(rows), -(-len(rows) // _MOST_TICKS) * (2 if row_px == _ROW_PX[0] else 1))
+    figure = plots.figure(
+        [_from_afar(rows, kinds, span_s, unit_s, row_px)],
+        plots.axis(f"time ({unit})", range=[each / unit_s for each in span_s], fixedrange=False),
+        plots.axis(
+            "",
+            range=[len(rows), 0],
+            tickvals=[at + 0.45 for at in ticked],
+            ticktext=[plots.text(plots.clipped(rows[at].name, 22)) + " " for at in ticked],
+            showgrid=False,
+        ),
+        row_px * len(rows) + _MARGINS["t"] + _MARGINS["b"],
+        margin=_MARGINS,
+    )
+    fits = sum(len(row.label_index) for row in rows) <= _MOST_CELLS
+    notes = [
+        "Drag to zoom, and double-click to go back.",
+        f"Where {'passes' if training else 'steps'} are too thin to see, a row shows their shares.",
+        "A pass includes its layers' own collectives." if training else "Blank is no step.",
+        "There are too many to zoom in on; a --window holds fewer." * (not fits),
+        f"These are the first {_MOST_ROWS} of {len(groups):,}." * (len(groups) > _MOST_ROWS),
+    ]
+    return Chart(
+        "timeline",
+        "One step, stage by stage" if training else "The steps of each replica",
+        figure,
+        list(dict.fromkeys(map(_key, kinds))),
+        " ".join(filter(None, notes)),
+        "full",
+        closer=_from_close_by(rows, kinds, unit_s, unit, row_px) if fits else None,
+    )
+
+
+def _key(kind: str) -> Key:
+    """The legend names the bubble once; pointing at a gap tells its cause."""
+    return TIME["bubble"] if time_key(kind).colour == TIME["bubble"].colour else time_key(kind)
+
+
+def _place(kind: str) -> int:
+    order = ["forward", "forward & backward", "backward", "weight grad", "prefill", "decode", *TIME]
+    return order.index(kind) if kind in order else len(order)
+
+
+def _colouring(kinds: Sequence[str]) -> dict[str, Any]:
+    """The value 2k has the colour of kind k, and 2k + 1 a tint of it."""
+    own = [time_key(kind).colour for kind in kinds]
+    colours = [each for colour in own for each in (colour, _tinted(colour))]
+    return {
+        "type": "heatmap",
+        "colorscale": [[at / (len(colours) - 1), colour] for at, colour in enumerate(colours)],
+        "zmin": 0,
+        "zmax": len(colours) - 1,
+        "showscale": False,
+        "hoverongaps": False,
+    }
+
+
+def _tinted(colour: str) -> str:
+    return "#" + bytes(round(c + _TINT * (255 - c)) for c in bytes.fromhex(colour[1:])).hex()
+
+
+def _values(codes: Any) -> list[int | None]:
+    return [None if code < 0 else code for code in codes.tolist()]
+
+
+def _from_afar(
+    rows: Sequence[Strip], kinds: list[str], span_s: tuple[float, float], unit_s: float, row_px: int
+) -> dict[str, Any]:
+    """Each column of a row is a stack of its kinds, by their shares, a pixel to a cell."""
+    edges_s = np.linspace(*span_s, _COLUMNS + 1)
+    filled_px = _filled_px(row_px)
+    heights = (np.arange(filled_px)[::-1, None, None] + 0.5) / filled_px
+    z: list[list[int | None]] = []
+    for row in rows:
+        reached = (row.shares(kinds, edges_s).cumsum(axis=0) <= heights).sum(axis=1)
+        z += map(_values, np.where(reached < len(kinds), 2 * reached, NOTHING))
+        z += [[None] * _COLUMNS] * (row_px - filled_px)
+    place = {"x": (edges_s / unit_s).tolist(), "y0": 0.5 / row_px, "dy": 1 / row_px}
+    return _colouring(kinds) | place | {"z": z, "hoverinfo": "skip"}
+
+
+def _filled_px(row_px: int) -> int:
+    return row_px - max(1, row_px // 7)
+
+
+def _from_close_by(
+    rows: Sequence[Strip], kinds: list[str], unit_s: float, unit: str, row_px: int
+) -> Closer:
+    texts: dict[str, int] = {}
+    colouring, traces = _colouring(kinds), []
+    for at, row in enumerate(rows):
+        codes = np.array([*(2 * kinds.index(kind_of(label)) for label in row.labels), NOTHING])
+        cells = codes[row.label_index]
+        # Every other one of a run of like cells is tinted, so that it can be told from the next.
+        starts = np.flatnonzero(np.diff(cells, prepend=NOTHING - 1))
+        in_run = np.arange(len(cells)) - starts.repeat(np.diff(starts, append=len(cells)))
+        said = [texts.setdefault(_about(label), len(texts)) for label in row.labels]
+        traces.append(
+            colouring
+            | {
+                "x": plots.rounded(row.edges_s / unit_s, 8),
+                "y": [at, at + _filled_px(row_px) / row_px],
+                "z": [_values(cells + in_run % 2 * (cells >= 0))],
+                "text": np.array([*said, 0])[row.label_index].tolist(),
+                "customdata": [plots.rounded(np.diff(row.edges_s) * 1e3, 3)],
+                "name": plots.text(row.name),
+                "hovertemplate": "%{fullData.name}<br>%{text}<br>%{customdata:,} ms<extra></extra>",
+            }
+        )
+    typical_s = float(np.median([row.typical_s for row in rows if not _moves(row)]))
+    return Closer(_LEAST_PASS_PX * unit_s / typical_s, traces, list(texts))
+
+
+def _moves(row: Strip) -> bool:
+    return row.labels[0].category not in ("pass", "step")
+
+
+def _about(label: Label) -> str:
+    return plots.text(
+        f"wait: {time_key(label.name).label}" if label.category == "gap" else label.name
+    )

@@ -1,0 +1,131 @@
+"""The report of a validation: predicted against measured, and the errors summed up."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from kelisim.export.report import plots
+from kelisim.export.report.palette import series_keys
+from kelisim.export.report.parts import Chart, Headline, Key, Report, Section, Table
+from kelisim.studies.measured.errors import GROUPINGS, Comparison, Errors, SetErrors, grouped
+from kelisim.studies.measured.validate import Validated
+
+_BAND = 1.1
+_UNITS = {"_s": "s", "_gib": "GiB", "_w": "W"}
+_FIGURES = ["values", "not predicted", "median", "mean", "worst", "bias"]
+_MOST_HEADLINES, _MOST_ROWS = 8, 50
+
+
+def report(validated: Validated) -> Report:
+    return accuracy_report(
+        "Predicted against measured", validated.rows, validated.summary, validated.warnings
+    )
+
+
+def accuracy_report(
+    title: str,
+    rows: Sequence[Comparison],
+    summary: Mapping[str, SetErrors],
+    warnings: Sequence[str],
+) -> Report:
+    sets = grouped(rows, "set")
+    devices = {key.label: key for key in series_keys(sorted({row.device for row in rows}))}
+    predicted = {name: [row for row in own if row.predicted] for name, own in sets.items()}
+    charts = [
+        _panel(name, own, summary[name].all, devices) for name, own in predicted.items() if own
+    ]
+    wholes = [[name, *_cells(errors.all)] for name, errors in summary.items()]
+    note = "A value that cannot be predicted counts as 100% off. A bias above zero is too slow or too large."
+    return Report(
+        title,
+        f"{len(rows):,} measured values",
+        [
+            Headline(name, f"{errors.all.mean:.1%}", f"mean error of {errors.all.count:,} values")
+            for name, errors in list(summary.items())[:_MOST_HEADLINES]
+        ],
+        warnings,
+        [
+            Section(
+                "Every value", charts, notes=["The grey band is 10% either way."] * bool(charts)
+            ),
+            Section(
+                "Errors",
+                tables=[
+                    Table("Absolute error", ["", *_FIGURES], wholes, "lrrrrrr", note),
+                    *(_groups(name, errors) for name, errors in summary.items()),
+                    *_single_rows(rows),
+                ],
+            ),
+        ],
+    )
+
+
+def _cells(errors: Errors) -> list[str]:
+    sizes = (f"{size:.1%}" for size in (errors.median, errors.mean, errors.worst))
+    return [f"{errors.count:,}", f"{errors.misses:,}", *sizes, f"{errors.bias:+z.1%}"]
+
+
+def _groups(name: str, errors: SetErrors) -> Table:
+    rows = [
+        [f"{by} {group}", *_cells(each)]
+        for by in GROUPINGS
+        for group, each in getattr(errors, f"by_{by}").items()
+    ]
+    return Table(
+        f"{name}, by source, device and stack", ["", *_FIGURES], rows, "lrrrrrr", folded=True
+    )
+
+
+def _single_rows(rows: Sequence[Comparison]) -> Iterator[Table]:
+    worst = sorted(
+        (row for row in rows if row.predicted is not None), key=lambda row: -abs(row.error or 0)
+    )
+    cells = [
+        [row.id, row.metric, f"{row.measured:.4g}", f"{row.predicted:.4g}", f"{row.error:+z.1%}"]
+        for row in worst[:_MOST_ROWS]
+    ]
+    columns = ["id", "metric", "measured", "predicted", "error"]
+    yield Table(f"The {len(cells)} largest errors", columns, cells, "llrrr", folded=True)
+    missed = [[row.id, row.metric, row.reason] for row in rows if row.reason]
+    yield Table(
+        f"{len(missed):,} not predicted", ["id", "metric", "why"], missed, "lll", folded=True
+    )
+
+
+def _panel(
+    name: str, rows: Sequence[Comparison], errors: Errors, devices: Mapping[str, Key]
+) -> Chart:
+    values = [value for row in rows for value in (row.measured, row.predicted) if value]
+    low, high = min(values) / 1.5, max(values) * 1.5
+    band = {
+        "type": "scatter",
+        "mode": "none",
+        "x": [low, high, high, low],
+        "y": [low * _BAND, high * _BAND, high / _BAND, low / _BAND],
+        "fill": "toself",
+        "fillcolor": "rgba(120, 128, 140, 0.3)",
+        "hoverinfo": "skip",
+    }
+    by_device = dict(sorted(grouped(rows, "device").items()))
+    marks = [
+        plots.points(
+            devices[device],
+            plots.rounded(row.measured for row in own),
+            plots.rounded(row.predicted or 0 for row in own),
+            [plots.text(row.id, row.source, f"{row.error:+.1%}") for row in own],
+            size=5 if len(rows) > 50 else 8,
+            opacity=0.75,
+        )
+        for device, own in by_device.items()
+    ]
+    unit = next(unit for ending, unit in _UNITS.items() if rows[0].metric.endswith(ending))
+    x, y = (
+        plots.log_axis(f"{side} ({unit})", low, high, fixedrange=False)
+        for side in ("measured", "predicted")
+    )
+    title = f"{name}: {errors.mean:.1%} off on average"
+    return Chart(
+        name,
+        title,
+        plots.figure([band, *marks], x, y, 320),
+        [devices[d] for d in by_device],
+        width="third",
+    )
