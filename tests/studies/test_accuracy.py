@@ -60,3 +60,9 @@ def test_the_allocators_peaks():
 def test_the_latencies_of_one_request():
     rows = [row for row in table("inference") if row.source == "optimus"]
     assert errors(rows)["inference latency and TPOT"].mean <= 0.05
+
+
+@needs_shared
+def test_the_power_that_gpus_drew():
+    rows = [row for row in table("inference") if "power_w" in row.measured]
+    assert errors(rows)["inference power"].mean <= 0.15

@@ -1,0 +1,112 @@
+"""Each kind of part moves a result the way that it should."""
+
+import pytest
+
+import kelisim
+from kelisim.scenario.catalog_files import KINDS
+from kelisim.scenario.equipment import Equipment
+from kelisim.scenario.presets import Preset
+from tests.support.commands import answer
+from tests.support.scenarios import small
+
+OPTIMIZER = {"training__offload": ["optimizer"]}
+ON_SSD = {"system__slow_memory__medium": "ssd"}
+NARROW = {"model__hidden": 256, "model__heads": 4, "training__seq_len": 128}
+
+
+def step_s(**changes):
+    return kelisim.simulate(small(**changes)).total_s
+
+
+@pytest.mark.parametrize(
+    ("key", "slower", "faster", "job"),
+    [
+        ("device", "a100-80gb", "h100-sxm", {}),
+        ("cpu", "epyc-7742", "xeon-8480c", NARROW),
+        ("cpu", "xeon-8480c", "epyc-9654", OPTIMIZER),
+        ("host_dram", "ddr4", "ddr5", OPTIMIZER),
+        ("host_dram", "ddr4", "ddr5", {"training__offload": ["weights"]}),
+        ("nic", "connectx-6", "connectx-7", {"parallel__dp": 16}),
+        ("nic", "connectx-7", "connectx-8", {"parallel__dp": 16}),
+        ("scale_up", "nvswitch-2", "nvswitch-3", {"parallel__tp": 8}),
+        ("pcie_switch", "pcie-gen4", "pcie-gen5", {"training__offload": ["activations"]}),
+        ("ssd", "d5-p5336", "pm1733", OPTIMIZER | ON_SSD),  # writes bind
+        (
+            "ssd",
+            "pm1733",
+            "d5-p5336",
+            {"training__offload": ["weights"], "training__global_batch": 8} | ON_SSD,
+        ),
+        ("preset", "dgx-a100", "dgx-h100", {"system__device": None}),
+        ("preset", "dgx-h100", "gb200-nvl72", {"system__device": None}),
+    ],
+)
+def test_a_better_part_shortens_the_step(key, slower, faster, job):
+    key = f"system__{key}"
+    assert step_s(**job, **{key: faster}) < 0.99 * step_s(**job, **{key: slower})
+
+
+def test_the_cpu_steps_an_optimizer_at_its_share_of_the_memory_channels():
+    result = kelisim.simulate(small(stack="ideal", **OPTIMIZER))
+    parameters = result.memory.slow_peak_bytes / 12
+    # A gradient is read, three fp32 values are rewritten, a weight is written; 8 channels, 4 GPUs.
+    assert result.breakdown_s["optimizer"] == pytest.approx(parameters * 30 / (2 * 38.4e9))
+    assert result.analytic.total_s == pytest.approx(result.total_s)
+
+
+def test_state_on_a_drive_goes_at_the_drives_rate():
+    result = kelisim.simulate(small(stack="ideal", **OPTIMIZER, **ON_SSD))
+    size_bytes = result.memory.slow_peak_bytes
+    waited_s = result.breakdown_s["offload"] + result.breakdown_s["optimizer"]
+    assert waited_s == pytest.approx(size_bytes / 3.8e9 + size_bytes / 16 / 6.4e9, rel=0.01)
+    assert result.analytic.total_s == pytest.approx(result.total_s, rel=0.01)
+
+
+def test_what_is_offloaded_must_fit_in_the_hosts_memory():
+    assert small().slow_capacity == 2 * 2**40 / 8
+    result = kelisim.simulate(small(system__host_dram__capacity="1 GiB", **OPTIMIZER))
+    assert not result.memory.fits and any("slow memory" in each for each in result.warnings)
+
+
+@pytest.mark.parametrize("name", Preset.names())
+def test_a_preset_runs_again_from_its_result(name):
+    scenario = small(system={"preset": name, "devices": 144})
+    result = kelisim.estimate(scenario)
+    assert kelisim.estimate(scenario.to_dict()).to_dict() == result.to_dict()
+
+
+def test_a_key_changes_or_replaces_a_presets_part():
+    given = {"preset": "dgx-a100", "device": {"memory_capacity": "40 GiB"}, "nic": "connectx-7"}
+    system = small(system=given | {"topology": {"oversubscription": 2}}).system
+    assert (system.device.base, system.device.memory_capacity) == ("a100-80gb", 40 * 2**30)
+    assert (system.nic.name, system.topology.kind) == ("connectx-7", "rail")
+
+
+@pytest.mark.parametrize(
+    ("preset", "devices", "most_w", "usd"),
+    [("dgx-a100", 8, 6500, 199e3), ("dgx-h100", 8, 10_200, 350e3), ("gb200-nvl72", 72, 132e3, 3e6)],
+)
+def test_the_parts_add_up_to_about_the_machine(preset, devices, most_w, usd):
+    """Against the vendors' ratings, which leave headroom, and reported prices."""
+    system = {"preset": preset, "devices": devices, "facility": {"pue": 1}}
+    equipment = Equipment(small(system=system).system)
+    assert 0.7 * most_w < equipment.peak_w < most_w
+    assert equipment.price_usd == pytest.approx(usd, rel=0.25)
+
+
+def test_oversubscription_and_a_torus_save_switches():
+    topologies = "fat-tree", {"kind": "fat-tree", "oversubscription": 4}, "torus"
+    systems = (small(system__devices=1024, system__topology=each).system for each in topologies)
+    full, thin, direct = (Equipment(system).price_usd / 1024 for system in systems)
+    # Two levels take three ports for each NIC: a leaf's two and a spine's.
+    assert (full - direct, thin - direct) == pytest.approx((3 * 1000, 1.5 * 1000))
+
+
+def test_every_part_has_its_source_and_says_what_it_was_validated_on():
+    listed = answer("list")
+    for table, kind in KINDS.items():
+        assert all(kind.named(name).sources for name in kind.names() if name != "ideal"), table
+    validated = {row["name"]: row.get("validated_on") for rows in listed.values() for row in rows}
+    assert "gemm" in validated["h100-sxm"] and "runs" in validated["mi300x"]
+    assert "nccl-tests" in validated["connectx-7"]
+    assert validated["hbm4"] == validated["pm1733"] == validated["connectx-8"] == ""
