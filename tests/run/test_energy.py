@@ -50,7 +50,7 @@ def test_perfetto_integrates_the_counter_to_the_same_energy(tmp_path):
             "select ts, value from counter c join counter_track t on c.track_id = t.id "
             "where t.name = 'power' order by ts"
         )
-    time_ns, watts = np.array([tuple(row) for row in rows]).T
+    time_ns, watts = np.array([(row["ts"], row["value"]) for row in rows]).T
     assert np.diff(time_ns) @ watts[:-1] / 1e9 == pytest.approx(result.energy_j, rel=1e-6)
 
 
