@@ -13,12 +13,16 @@ from kelisim.analysis.inside import Inside, block_starts_s
 from kelisim.analysis.labels import gap_label, kernel_label, layer_label, pass_name, rounded_us
 from kelisim.analysis.slices import Slices
 from kelisim.analysis.tracks import Detail, Label
+from kelisim.devices.kernels import KernelCost
 from kelisim.engine.pace import Times
 from kelisim.engine.spans import Span, Stall
+from kelisim.mapping.work import Call
 from kelisim.schedules.actions import Action, Pass, Turn
 from kelisim.workloads.timeline import Kernels, Replay, Traffic
 
 _PASS, _LAYER, _KERNEL = range(3)
+
+_Kernel = tuple[Kernels, Call, KernelCost]
 
 
 def add_passes(
@@ -82,13 +86,22 @@ class Unroller:
                 compute.add_copies(names, self._copies(label, edges_s), _LAYER)
 
     def add_kernels(self, compute: Slices) -> None:
+        for kernels, edges_s in self._kernels():
+            labels = [
+                kernel_label(call, cost, of.activity, of.slowdown) for of, call, cost in kernels
+            ]
+            compute.add_copies(labels, edges_s, _KERNEL)
+
+    def calls(self) -> Iterator[tuple[list[Call], Times]]:
+        """The kernels of each label, with their starts and ends in each of its spans."""
+        for kernels, edges_s in self._kernels():
+            yield [call for _, call, _ in kernels], edges_s
+
+    def _kernels(self) -> Iterator[tuple[list[_Kernel], Times]]:
         for label in self._spans:
-            labels, edges_s = [], []
-            for kernel, start_s, end_s in _kernels(self._breakdown.insides[label]):
-                labels.append(kernel)
-                edges_s.append((start_s, end_s))
-            if labels:
-                compute.add_copies(labels, self._copies(label, np.array(edges_s)), _KERNEL)
+            if placed := list(_placed(self._breakdown.insides[label])):
+                edges_s = np.array([times_s for _, times_s in placed])
+                yield [kernel for kernel, _ in placed], self._copies(label, edges_s)
 
     def add_gaps(self, gaps: Slices) -> None:
         for label in self._spans:
@@ -133,14 +146,14 @@ def _pairs(edges_s: Times) -> Times:
     return np.stack([edges_s[:-1], edges_s[1:]], axis=1)
 
 
-def _kernels(inside: Inside) -> Iterator[tuple[Label, float, float]]:
+def _placed(inside: Inside) -> Iterator[tuple[_Kernel, list[float]]]:
     for label, (start_s, end_s) in zip(inside.labels, _pairs(inside.edges_s).tolist(), strict=True):
         if isinstance(label, Kernels):
             # Beside a collective a run of kernels is slowed; each takes its part of that.
             done = np.cumsum([0] + [call.share * cost.time_s for call, cost in label.calls])
             edges_s = _pairs(start_s + (end_s - start_s) * done / done[-1]).tolist()
-            for (call, cost), (from_s, to_s) in zip(label.calls, edges_s, strict=True):
-                yield kernel_label(call, cost, label.activity, label.slowdown), from_s, to_s
+            for (call, cost), times_s in zip(label.calls, edges_s, strict=True):
+                yield (label, call, cost), times_s
 
 
 def slice_counts(label: Kernels | Replay, inside: Inside) -> dict[Detail, int]:

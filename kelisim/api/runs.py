@@ -1,7 +1,7 @@
 """What can be asked of one scenario."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kelisim.analysis.tracks import Detail
 from kelisim.collector import collection_paused
@@ -18,6 +18,10 @@ _DETAILS = ("stage", "layer", "kernel")
 class Result(Outcome):
     """The figures of one run or estimate, as attributes; `to_dict` gives the JSON form."""
 
+    _options: Options = field(
+        default_factory=Options, repr=False, compare=False, metadata={"job": "none"}
+    )
+
     def write_trace(
         self,
         path: str | os.PathLike[str],
@@ -28,7 +32,7 @@ class Result(Outcome):
         """Write the timeline for Perfetto, and return any warnings about what it leaves out.
 
         The format follows the ending, `.pftrace` or `.json`, either with `.gz`. The default
-        detail is the finest that opens at once.
+        detail is the finest that opens at once. The `pytorch` format is a folder of kernels.
         """
         from kelisim.export.traces import trace_format, write_trace
 
@@ -38,9 +42,21 @@ class Result(Outcome):
             raise ScenarioError(unknown("detail", detail, _DETAILS))
         chosen = trace_format(path, format)
         with collection_paused():
+            if chosen == "pytorch":
+                return self._write_ranks(path, detail)
             view = self.view(detail)
             write_trace(view, path, chosen)
         return list(view.warnings)
+
+    def _write_ranks(self, path: str | os.PathLike[str], detail: Detail | None) -> list[str]:
+        from kelisim.export.pytorch import write_folder
+        from kelisim.studies.recording import record
+
+        if detail not in (None, "kernel"):
+            raise ScenarioError("the pytorch format holds only kernels. Leave this out.", "detail")
+        recording = record(self.scenario, self._options)
+        write_folder(recording.traces(), path)
+        return list(recording.warnings())
 
     def write_topology_picture(self, path: str | os.PathLike[str]) -> None:
         """Write an HTML picture of the machine, with its links coloured by their use."""
@@ -61,7 +77,8 @@ def simulate(
     """Play the timeline. `window` is the stretch of it, in seconds, that a trace will show."""
     if window and not 0 <= window[0] < window[1]:
         raise ScenarioError(f"{echo(window)} must be a start and a later end.", "window")
-    return Result(**vars(job.simulate(loaded(scenario), Options(fold, window, progress))))
+    outcome = job.simulate(loaded(scenario), Options(fold, window, progress))
+    return Result(**vars(outcome), _options=Options(fold, window))
 
 
 def estimate(scenario: Source) -> Result:

@@ -1,5 +1,62 @@
 """The command that reads profiler traces."""
 
+import shlex
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+import kelisim
+from kelisim.cli.common import AsJson, Catalogs, NoFold, Settings, note, progress_bar, report
+from kelisim.errors import ScenarioError
+
 app = typer.Typer()
+
+
+@app.command()
+def inspect(
+    traces: Annotated[
+        list[Path],
+        typer.Argument(metavar="TRACE...", help="PyTorch profiler files, or folders of them."),
+    ],
+    scenario: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Say where the run parts from this one.")
+    ] = None,
+    settings: Settings = None,
+    catalog: Catalogs = None,
+    steps: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Steps in the traces. Default: their ProfilerStep marks."),
+    ] = None,
+    trace: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write both runs: .pftrace or .json, either with .gz."),
+    ] = None,
+    no_fold: NoFold = False,
+    as_json: AsJson = False,
+) -> None:
+    """Break down a real run's profiler traces, and find why it is slower than predicted."""
+    from kelisim.export.inspection_tables import findings
+
+    for option, value in {"--set": settings, "--catalog": catalog, "--no-fold": no_fold}.items():
+        if value and scenario is None:
+            raise ScenarioError("this shapes a prediction. Add --scenario FILE.", option)
+    loaded = kelisim.load(scenario, settings or (), catalog=catalog) if scenario else None
+    if trace:
+        _check_output(trace, traces, scenario)
+    with progress_bar("Reading") as progress:
+        found = kelisim.inspect(traces, loaded, steps=steps, fold=not no_fold, progress=progress)
+    warnings = [*found.warnings, *(found.write_trace(trace) if trace else ())]
+    report(found, as_json, lambda: findings(found), warnings)
+    if trace:
+        note(f"Wrote {shlex.quote(str(trace))}. To see it, drop it on https://ui.perfetto.dev")
+
+
+def _check_output(output: Path, traces: list[Path], scenario: Path | None) -> None:
+    from kelisim.export.traces import check_target
+    from kelisim.importers.profiler import trace_files
+
+    inputs = filter(None, (*trace_files(traces), scenario))
+    if output.resolve() in {each.resolve() for each in inputs}:
+        raise ScenarioError("this is one of the inputs. Choose another name.", file=str(output))
+    check_target(output)

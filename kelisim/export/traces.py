@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 from kelisim.errors import ScenarioError, unknown
 from kelisim.export.output import check_writable, whole_file
+from kelisim.export.pytorch import check_folder
 
 if TYPE_CHECKING:
     from kelisim.analysis.tracks import TraceView
 
-TraceFormat = Literal["perfetto", "chrome"]
+TraceFormat = Literal["perfetto", "chrome", "pytorch"]
 
 _FORMATS: tuple[TraceFormat, ...] = get_args(TraceFormat)
 _FORMAT_OF_ENDING: dict[str, TraceFormat] = {".pftrace": "perfetto", ".json": "chrome"}
@@ -39,8 +40,10 @@ def trace_format(path: str | os.PathLike[str], asked: str | None = None) -> Trac
 
 def check_target(path: str | os.PathLike[str], format: str | None = None) -> None:
     """Refuse, before any long work, a trace that could not be written."""
-    trace_format(path, format)
-    check_writable(path)
+    if trace_format(path, format) == "pytorch":
+        check_folder(path)
+    else:
+        check_writable(path)
 
 
 def write_trace(view: "TraceView", path: str | os.PathLike[str], format: str | None = None) -> None:
@@ -62,6 +65,7 @@ def _encode(view: "TraceView", format: TraceFormat) -> Iterator[bytes]:
         from kelisim.export.perfetto import encode_perfetto
 
         return encode_perfetto(view)
+    assert format == "chrome", "the pytorch format is made from kernels, not from a view"
     from kelisim.export.chrome import encode_chrome
 
     return encode_chrome(view)

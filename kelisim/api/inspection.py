@@ -1,0 +1,60 @@
+"""What can be asked of a real run's profiler traces."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from kelisim.api.runs import loaded
+from kelisim.collector import collection_paused
+from kelisim.errors import ScenarioError, echo
+from kelisim.importers.profiler import read_traces, trace_files
+from kelisim.run.outcome import Options, Progress, plain
+from kelisim.scenario.loading import Source
+from kelisim.studies.inspection import Findings, inspect_traces
+
+_MOST_STEPS = 1_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspection(Findings):
+    """The figures of some traces, as attributes; `to_dict` gives the JSON form."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {each.name: plain(getattr(self, each.name)) for each in fields(self) if each.repr}
+
+    def write_trace(self, path: str | os.PathLike[str]) -> list[str]:
+        """Write each rank above its prediction for Perfetto, and return any warnings.
+
+        The format follows the ending, `.pftrace` or `.json`, either with `.gz`.
+        """
+        from kelisim.export.traces import write_trace
+
+        with collection_paused():
+            view = self.view()
+            write_trace(view, path)
+        return list(view.warnings)
+
+
+def inspect(
+    traces: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    scenario: Source | None = None,
+    *,
+    steps: int | None = None,
+    fold: bool = True,
+    progress: Progress | None = None,
+) -> Inspection:
+    """Read PyTorch profiler files or folders of them; with a scenario, say where they differ.
+
+    `steps` is how many of the scenario's steps the traces hold, if their own marks do not say.
+    """
+    if steps is not None and (type(steps) is not int or not 1 <= steps <= _MOST_STEPS):
+        raise ScenarioError(f"{echo(steps)} must be from 1 to {_MOST_STEPS:,}.", "steps")
+    if scenario is None and not fold:
+        raise ScenarioError("this shapes a prediction. Give a scenario.", "fold")
+    described = None if scenario is None else loaded(scenario)
+    files = trace_files([traces] if isinstance(traces, str | os.PathLike) else traces)
+    with collection_paused():
+        ranks, warnings = read_traces(files, progress)
+        found = inspect_traces(ranks, described, steps, Options(fold))
+    return Inspection(**vars(replace(found, warnings=[*warnings, *found.warnings])))

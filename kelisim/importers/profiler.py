@@ -1,0 +1,255 @@
+"""PyTorch profiler files, as the GPU events of each rank."""
+
+import os
+import re
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kelisim.errors import ScenarioError, echo
+from kelisim.importers.profiler_json import EVENTS, members
+from kelisim.importers.profiler_trace import Edges, Operation, RankTrace
+
+MOST_FILES = 4096
+
+_ENDINGS = (".json", ".gz")
+_ON_GPU = {"kernel", "gpu_memcpy", "gpu_memset", "cuda_sync", "memcpy", "memset"}
+_LAUNCHES = {"cuda_runtime", "cuda_driver", "runtime"}
+_STEP_MARK = "ProfilerStep#"
+_RANK_IN_NAME = re.compile(r"rank[-_ ]?(\d{1,7})", re.IGNORECASE)
+_LATEST_US = 1e17
+_LARGEST_NUMBER = 2**63
+_NONE = -1
+_EVEN_STEPS = 1.25
+
+
+def trace_files(paths: Sequence[str | os.PathLike[str]]) -> dict[Path, bool]:
+    """Each file once, and whether it was named itself rather than found in a folder."""
+    files: dict[Path, tuple[Path, bool]] = {}
+    for path in map(Path, paths):
+        for file in _files_at(path):
+            files.setdefault(file.resolve(), (file, file == path))
+    if not files:
+        raise ScenarioError("no trace is given. Name a profiler's file, or a folder of them.")
+    if len(files) > MOST_FILES:
+        raise ScenarioError(
+            f"{len(files):,} files are past the limit of {MOST_FILES:,}. Name some of the ranks."
+        )
+    return dict(files.values())
+
+
+def _files_at(path: Path) -> list[Path]:
+    try:
+        if path.is_file():
+            return [path]
+        names = sorted(each.name for each in path.iterdir())
+    except FileNotFoundError:
+        problem = "no such file or folder. Check the path."
+    except NotADirectoryError:
+        problem = "is neither a file nor a folder. Save the trace in a file."
+    except (OSError, ValueError) as error:
+        problem = f"cannot be read ({getattr(error, 'strerror', error)}). Check the path."
+    else:
+        wanted = (path / n for n in names if n.lower().endswith(_ENDINGS) and n[0] != ".")
+        if found := [file for file in wanted if file.is_file()]:
+            return found
+        problem = "holds no .json or .json.gz file. Name the folder that has the traces."
+    raise ScenarioError(problem, file=str(path))
+
+
+def read_traces(
+    files: dict[Path, bool], progress: Callable[[int, int], None] | None = None
+) -> tuple[list[RankTrace], list[str]]:
+    """The ranks in order, and what the user should know about their files."""
+    sizes = [path.stat().st_size for path in files]
+    traces: dict[int, RankTrace] = {}
+    file_of: dict[int, Path] = {}
+    warnings: list[str] = []
+    for number, (path, named) in enumerate(files.items()):
+
+        def on_read(size: int, before: int = sum(sizes[:number])) -> None:
+            if progress:
+                progress(before + size, sum(sizes))
+
+        reader = _Reader(path, on_read)
+        if not reader.operations:
+            if named or (not traces and number == len(files) - 1):
+                raise ScenarioError(reader.why_empty(), file=str(path))
+            warnings.append(f"{path} is left out: it has no GPU events.")
+            continue
+        trace = reader.trace()
+        if trace.rank == _NONE:
+            trace = replace(trace, rank=len(traces))
+            if len(files) > 1:
+                reader.warnings.append(f"it names no rank, and is taken for rank {trace.rank}.")
+        if trace.rank in traces:
+            raise ScenarioError(
+                f"is of rank {trace.rank}, as {file_of[trace.rank]} is. Name one file for each "
+                "rank, all from the same steps.",
+                file=str(path),
+            )
+        traces[trace.rank], file_of[trace.rank] = trace, path
+        warnings += [f"{path}: {warning}" for warning in reader.warnings]
+    return [traces[rank] for rank in sorted(traces)], warnings
+
+
+class _Reader:
+    """Keeps the few facts that are needed of one file."""
+
+    def __init__(self, path: Path, on_read: Callable[[int], None]) -> None:
+        self.operations: dict[Operation, int] = {}
+        self.warnings: list[str] = []
+        self._path = path
+        self._header: dict[str, Any] = {}
+        self._events = 0
+        self._index, self._correlations, self._times = array("q"), array("q"), array("d")
+        self._launches, self._launch_times = array("q"), array("d")
+        self._steps: dict[str, tuple[float, float]] = {}
+        self._devices: set[int] = set()
+        try:
+            for key, value in members(path, on_read):
+                if key == EVENTS:
+                    self._add(value)
+                    self._events += 1
+                elif key in ("distributedInfo", "deviceProperties", "baseTimeNanoseconds"):
+                    self._header[key] = value
+        except ScenarioError as error:
+            raise error.in_file(str(path)) from None
+
+    def why_empty(self) -> str:
+        if not self._events:
+            return f"has no {EVENTS}. Name a file that torch.profiler wrote."
+        return "has no GPU events. Profile with torch.profiler, and with ProfilerActivity.CUDA."
+
+    def _add(self, event: Any) -> None:
+        if not isinstance(event, dict):
+            raise self._bad("", f"{echo(event)} is not an event")
+        if event.get("ph") != "X":
+            return
+        category, name = str(event.get("cat")).lower(), event.get("name")
+        if category in _ON_GPU:
+            self._add_on_gpu(event, name, _mapping(event.get("args")))
+        elif category in _LAUNCHES:
+            self._launches.append(_whole(_mapping(event.get("args")).get("correlation")))
+            self._launch_times.append(self._time(event, "ts"))
+        elif isinstance(name, str) and name.startswith(_STEP_MARK) and category[:4] != "gpu_":
+            self._steps[name] = self._time(event, "ts"), self._time(event, "dur")
+
+    def _add_on_gpu(self, event: dict[str, Any], name: Any, arguments: dict[str, Any]) -> None:
+        if not isinstance(name, str):
+            raise self._bad(".name", f"{echo(name)} is not a name")
+        stream = _whole(arguments.get("stream", event.get("tid")))
+        if stream == _NONE and name.endswith("Sync"):  # of the host alone
+            return
+        operation = Operation(name, stream)
+        if "Collective name" in arguments:
+            group = (arguments.get(f"Process Group {part}", "") for part in ("Name", "Ranks"))
+            operation = operation._replace(
+                collective=str(arguments["Collective name"]),
+                group=" ".join(map(str, group)).strip(),
+                elements=max(0, *(_whole(arguments.get(f"{w} msg nelems")) for w in ("In", "Out"))),
+            )
+        self._times.extend((self._time(event, "ts"), self._time(event, "dur")))
+        self._index.append(self.operations.setdefault(operation, len(self.operations)))
+        self._correlations.append(_whole(arguments.get("correlation")))
+        self._devices.add(_whole(arguments.get("device")))
+
+    def _time(self, event: dict[str, Any], key: str) -> float:
+        value = event.get(key)
+        least = 0 if key == "dur" else -_LATEST_US
+        if type(value) not in (int, float) or not least <= value < _LATEST_US:  # type: ignore[operator]
+            raise self._bad(f".{key}", f"{echo(value)} is not a time in microseconds")
+        return float(value)  # type: ignore[arg-type]
+
+    def _bad(self, key: str, problem: str) -> ScenarioError:
+        return ScenarioError(
+            f"{problem}. Use the file as the profiler wrote it.", f"{EVENTS}.{self._events}{key}"
+        )
+
+    def trace(self) -> RankTrace:
+        times = np.array(self._times).reshape(-1, 2)
+        origin_us = int(times[:, 0].min())
+        edges_us = _edges(times, origin_us)
+        steps_us = _edges(np.array(sorted(self._steps.values())).reshape(-1, 2), origin_us)
+        launched_us = self._launched_us() - origin_us
+        # As in HTA: with several steps, only what the host launched before the last one ended.
+        kept = launched_us <= steps_us[:, 1].max(initial=-np.inf)
+        if len(steps_us) < 2 or not kept.any():
+            kept[:] = True
+        elif not kept.all():
+            self.warnings.append(
+                f"{(~kept).sum():,} of {len(kept):,} GPU events were not launched in its steps, "
+                "and are left out."
+            )
+        launched_us = np.where(np.isnan(launched_us), edges_us[:, 0], launched_us)
+        steps_us = self._working_steps(steps_us, launched_us[kept])
+        order = np.flatnonzero(kept)[edges_us[kept, 0].argsort(kind="stable")]
+        if len(gpus := self._devices - {_NONE}) > 1:
+            self.warnings.append(f"its {len(gpus)} GPUs are counted as one. Trace one a process.")
+        about = _mapping(self._header.get("distributedInfo"))
+        world_size = _whole(about.get("world_size"))
+        return RankTrace(
+            self._rank(about),
+            list(self.operations),
+            np.array(self._index)[order],
+            edges_us[order],
+            steps_us,
+            origin_us + max(0, _whole(self._header.get("baseTimeNanoseconds"))) // 1000,
+            world_size if world_size > 0 else None,
+            next(self._device_names(), ""),
+        )
+
+    def _launched_us(self) -> NDArray[np.float64]:
+        """When the host launched each event, or NaN."""
+        time_of = dict(zip(self._launches, self._launch_times, strict=True))
+        time_of.pop(_NONE, None)
+        return np.array([time_of.get(each, np.nan) for each in self._correlations])
+
+    def _working_steps(self, steps_us: Edges, launched_us: NDArray[np.float64]) -> Edges:
+        """A profiler that stops just after `step()` leaves a last mark with nothing in it."""
+        counts = np.diff(np.sort(launched_us).searchsorted(steps_us)).ravel()
+        working = counts > counts.max(initial=0) / 100
+        steps_us, counts = steps_us[working], counts[working]
+        for what, sizes in ("kernels", counts), ("time", np.diff(steps_us).ravel()):
+            if len(sizes) and sizes.max() > _EVEN_STEPS * sizes.min():
+                self.warnings.append(
+                    f"its steps differ in {what} by {sizes.max() / sizes.min():.1f} times, so "
+                    "their mean is no typical step. Profile whole steps, after the warm-up."
+                )
+                break
+        return steps_us
+
+    def _rank(self, about: dict[str, Any]) -> int:
+        if "rank" not in about:
+            named = _RANK_IN_NAME.search(self._path.name)
+            return int(named[1]) if named else _NONE
+        if _whole(about["rank"]) == _NONE:
+            raise ScenarioError(
+                f"{echo(about['rank'])} is not a rank. Use a whole number from 0.",
+                "distributedInfo.rank",
+                str(self._path),
+            )
+        return _whole(about["rank"])
+
+    def _device_names(self) -> Iterator[str]:
+        listed = self._header.get("deviceProperties")
+        for device in map(_mapping, listed if isinstance(listed, list) else ()):
+            if _whole(device.get("id")) in self._devices and "name" in device:
+                yield str(device["name"])
+
+
+def _edges(starts_and_durations: Edges, origin_us: int) -> Edges:
+    return np.asarray(np.cumsum(starts_and_durations - (origin_us, 0), axis=1))
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _whole(value: Any) -> int:
+    return value if type(value) is int and 0 <= value < _LARGEST_NUMBER else _NONE

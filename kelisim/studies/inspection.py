@@ -1,0 +1,197 @@
+"""Profiler traces: their figures, and where they part from a scenario's prediction."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from statistics import fmean
+
+from kelisim.analysis.profiles import holistic, mismatches
+from kelisim.analysis.profiles.differences import Difference, compare, latest, unparted
+from kelisim.analysis.profiles.simulated import Device, Recording
+from kelisim.analysis.profiles.spending import (
+    TERMS,
+    WAITING,
+    Profile,
+    found_share,
+    profiles,
+    spending_s,
+    transfer_overlap,
+)
+from kelisim.analysis.profiles.view import inspection_view
+from kelisim.analysis.tracks import TraceView
+from kelisim.engine.pace import Times
+from kelisim.errors import ScenarioError
+from kelisim.importers.profiler_names import COLLECTIVE_KINDS
+from kelisim.importers.profiler_trace import US_PER_S, RankTrace
+from kelisim.run import job
+from kelisim.run.outcome import Options
+from kelisim.scenario.scenario import Scenario
+from kelisim.studies.recording import record
+from kelisim.units import format_time
+
+_CLOCKS_AGREE_US = 1000
+_NOTABLE = 0.02
+
+
+@dataclass(frozen=True)
+class RankTime:
+    """Over all its steps. All but `waiting_s` are as Holistic Trace Analysis defines them."""
+
+    rank: int
+    steps: int | None
+    total_s: float
+    compute_s: float
+    idle_s: float
+    exposed_communication_s: float
+    overlap: float | None
+    waiting_s: float | None
+    """With nothing to do but wait for another traced rank; None if it meets none of them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    ranks: list[RankTime]
+    overlap: float | None
+    """As a run reports it: over all ranks, and of transfers without their waits."""
+    late_rank: int | None
+    measured_s: float | None = None
+    """One step."""
+    predicted_s: float | None = None
+    differences: list[Difference] = field(default_factory=list)
+    """In one step, largest first: on the late rank, or else as means over the ranks."""
+    warnings: list[str]
+    view: Callable[[], TraceView] = field(repr=False, compare=False)
+
+
+def inspect_traces(
+    traces: Sequence[RankTrace], scenario: Scenario | None, steps: int | None, options: Options
+) -> Findings:
+    measured = profiles(traces)
+    table_s, whole = spending_s(measured), unparted(measured)
+    met = any(rank.met.found.any() for rank in measured)
+    late = latest(table_s, float(table_s.sum(axis=1).mean()), whole) if met else None
+    findings = Findings(
+        ranks=[
+            RankTime(
+                rank.trace.rank,
+                steps or len(rank.trace.steps_us) or None,
+                *holistic.holistic(rank.trace),
+                waiting_s if rank.met.found.any() else None,
+            )
+            for rank, waiting_s in zip(
+                measured, table_s[:, TERMS.index(WAITING)].tolist(), strict=True
+            )
+        ],
+        overlap=transfer_overlap(measured),
+        late_rank=None if late is None else traces[late].rank,
+        warnings=list(dict.fromkeys(_caveats(measured))),
+        view=partial(inspection_view, "measured", measured, late),
+    )
+    if scenario:
+        findings = _against(findings, measured, scenario, options)
+    if scenario or len(traces) > 1:
+        findings.warnings.extend(_unparted(measured, table_s))
+    return findings
+
+
+def _against(
+    alone: Findings, measured: Sequence[Profile], scenario: Scenario, options: Options
+) -> Findings:
+    outcome = job.simulate(scenario, options)
+    recording = record(scenario, options, limit=False)
+    if recording.cut_s is not None:
+        raise ScenarioError(
+            "has too many steps to set against a trace. Give only the requests that were traced.",
+            file=scenario.origin.file,
+        )
+    devices = [_device_of(rank.trace.rank, recording, scenario) for rank in measured]
+    predicted = _predictions(devices, scenario)
+    steps = [rank.steps or 1 for rank in alone.ranks]
+    comparison = compare(
+        measured,
+        predicted,
+        steps,
+        [device.stage for device in devices],
+        scenario.parallel.pp,
+        scenario.stack.overlap_slowdown if scenario.training else 1,
+    )
+    late = comparison.late
+    windows_us = [rank.window_us for rank in measured]
+    steps_s = [
+        (end - start) / n / US_PER_S for (start, end), n in zip(windows_us, steps, strict=True)
+    ]
+    unmarked = any(rank.steps is None for rank in alone.ranks)
+    return replace(
+        alone,
+        late_rank=None if late is None else measured[late].trace.rank,
+        measured_s=fmean(steps_s) if late is None else steps_s[late],
+        predicted_s=outcome.total_s,
+        differences=comparison.differences,
+        warnings=[
+            *alone.warnings,
+            *mismatches.between(measured, predicted, steps, comparison.differences, scenario),
+            *_about_steps(scenario, unmarked=unmarked),
+            *(f"in the prediction, {warning}" for warning in outcome.warnings),
+        ],
+        view=partial(inspection_view, scenario.title, measured, late, predicted, steps),
+    )
+
+
+def _device_of(rank: int, recording: Recording, scenario: Scenario) -> Device:
+    for device in recording.devices:
+        if rank in device.ranks:
+            return device
+    raise ScenarioError(
+        f"has {scenario.system.devices:,} devices, but a trace is of rank {rank}. "
+        "Describe the job that was traced.",
+        file=scenario.origin.file,
+    )
+
+
+def _predictions(devices: Sequence[Device], scenario: Scenario) -> list[Profile]:
+    """Ranks that are folded together share one."""
+    traces = {device.rank: device.trace for device in devices}
+    made = [trace() for trace in traces.values()]
+    for trace in made:
+        if not len(trace.index):
+            raise ScenarioError(
+                f"leaves rank {trace.rank} idle. Give the requests that were traced.",
+                file=scenario.origin.file,
+            )
+    profile_of = dict(zip(traces, profiles(made), strict=True))
+    return [profile_of[device.rank] for device in devices]
+
+
+def _caveats(measured: Sequence[Profile]) -> Iterator[str]:
+    for rank in measured:
+        yield from holistic.caveats(rank.trace)
+    yield from mismatches.among(measured)
+    worst = max(measured, key=lambda rank: abs(rank.met.clock_error_us))
+    if (error_us := abs(worst.met.clock_error_us)) > _CLOCKS_AGREE_US:
+        yield (
+            f"rank {worst.trace.rank}'s clock is {format_time(error_us / US_PER_S)} off. "
+            "The ranks are aligned by the ends of the collectives that they share."
+        )
+
+
+def _about_steps(scenario: Scenario, *, unmarked: bool) -> Iterator[str]:
+    if scenario.inference:
+        yield (
+            "the scenario's whole run counts as one step, and time without requests as the "
+            "host's. The comparison holds only if a traced step served the same requests."
+        )
+    elif unmarked:
+        yield (
+            "a trace has no ProfilerStep marks, and is taken for one step. If it holds more, "
+            "give --steps."
+        )
+
+
+def _unparted(measured: Sequence[Profile], table_s: Times) -> Iterator[str]:
+    shares = dict(zip(TERMS, (table_s.sum(axis=0) / (table_s.sum() or 1)).tolist(), strict=True))
+    unsure = {kind: 1 - (found_share(measured, kind) or 0) for kind in COLLECTIVE_KINDS}
+    if kinds := [kind for kind in unsure if shares[kind] * unsure[kind] > _NOTABLE]:
+        yield (
+            f"{' and '.join(kinds)} may include waiting for ranks whose part was not found. "
+            "To part the two, add their traces, from hosts whose clocks agree."
+        )
