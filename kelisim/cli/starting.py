@@ -1,5 +1,109 @@
 """The commands that write a scenario to start from."""
 
+import json
+import re
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from kelisim.cli.common import AsJson, Catalogs, Settings, note, report
+from kelisim.errors import ScenarioError, echo
+
 app = typer.Typer()
+
+
+class _Program(StrEnum):
+    MEGATRON = "megatron"
+    VLLM = "vllm"
+
+
+@app.command()
+def init(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A new .yaml file.")],
+    serving: Annotated[bool, typer.Option("--serving", help="Serve requests, not train.")] = False,
+    catalog: Catalogs = None,
+) -> None:
+    """Write a commented scenario to start from, and a schema for editors beside it."""
+    from shlex import quote
+
+    from kelisim.export.starters import SCHEMA_FILE, check_new, write_starter
+    from kelisim.scenario.catalog_files import read_catalog
+    from kelisim.scenario.json_schema import json_schema
+
+    check_new(file)
+    written = write_starter(file, json_schema(read_catalog(catalog)), serving=serving)
+    if catalog and len(written) == 1:
+        note(
+            f"warning: {SCHEMA_FILE} is kept as it was. `kelisim schema --catalog` prints it anew."
+        )
+    note(f"Wrote {' and '.join(map(str, written))}. Play it: kelisim run {quote(str(file))}")
+
+
+@app.command()
+def schema(catalog: Catalogs = None) -> None:
+    """Print the JSON Schema of scenarios, for editors."""
+    from kelisim.scenario.catalog_files import read_catalog
+    from kelisim.scenario.json_schema import json_schema
+
+    print(json.dumps(json_schema(read_catalog(catalog)), indent=2), flush=True)
+
+
+@app.command("import")
+def import_script(
+    program: Annotated[_Program, typer.Argument(case_sensitive=False, help="What it starts.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A shell script. It is not run.")],
+    device: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The accelerator. Default: h100-sxm.")
+    ] = None,
+    env: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="A variable that the script takes. Repeatable."),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A new .yaml file. Default: print it.")
+    ] = None,
+    settings: Settings = None,
+    catalog: Catalogs = None,
+    as_json: AsJson = False,
+) -> None:
+    """Turn a Megatron-LM or vLLM launch script into a scenario, and list what it leaves out."""
+    from kelisim.export import starters
+    from kelisim.importers.launch import importing
+    from kelisim.scenario.catalog_files import read_catalog
+    from kelisim.scenario.loading import read_overrides
+
+    if output:
+        starters.check_new(output)
+    changes = read_overrides(settings)
+    if device and "system.device" in changes:
+        raise ScenarioError("--set system.device is given too. Keep one.", "--device")
+    changes = ({"system.device": device} if device else {}) | changes
+    imported = importing.import_script(
+        program.value, file, changes, _environment(env or []), read_catalog(catalog)
+    )
+    text = starters.imported_yaml(imported)
+    if output:
+        starters.write_new(output, text)
+    if as_json:
+        report(imported, as_json, list)
+    elif not output:
+        print(text, end="", flush=True)
+    for remark in starters.remarks(imported) if output or as_json or _redirected() else ():
+        note(f"warning: {remark}")
+
+
+def _redirected() -> bool:
+    """On a terminal, the scenario's comments already show the warnings."""
+    return not sys.stdout.isatty()
+
+
+def _environment(pairs: list[str]) -> dict[str, str]:
+    environment = {}
+    for pair in pairs:
+        if not (match := re.fullmatch(r"\$?(\w+)=([^\0]*)", pair, re.A)):
+            raise ScenarioError(f"{echo(pair)} must be NAME=VALUE, like NNODES=4.", "--env")
+        environment[match[1]] = match[2]
+    return environment

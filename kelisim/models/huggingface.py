@@ -205,13 +205,9 @@ class _Reading:
             return {}
         if not any(full):
             return {"window": window}
-        pattern = patterns.nearest_period(full)
-        if pattern.marks(layers) != full:
-            self.assumed.append(
-                f"full attention is taken to be in one layer of every {pattern.every}: "
-                f"{pattern.count(layers)} in all, for the {sum(full)} that are placed otherwise."
-            )
-        return {"window": window, "full_attention_every": pattern.every}
+        every, assumed = patterns.full_attention_period(full)
+        self.assumed += assumed
+        return {"window": window, "full_attention_every": every}
 
     def _full_layers(self, layers: int) -> list[bool]:
         config = self._config

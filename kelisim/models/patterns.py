@@ -17,7 +17,7 @@ class Pattern(NamedTuple):
         return layers // self.every - self.skipped // self.every
 
 
-def nearest_period(marks: Sequence[bool]) -> Pattern:
+def _nearest_period(marks: Sequence[bool]) -> Pattern:
     """Of the patterns that skip nothing, the one nearest in its number of marks."""
     layers, wanted = len(marks), sum(marks)
     first = Pattern(0, marks.index(True) + 1)
@@ -33,7 +33,7 @@ def _same_count(marks: Sequence[bool]) -> Pattern:
     for pattern in (Pattern(0, gap), Pattern(first, gap)):
         if pattern.marks(layers) == list(marks):
             return pattern
-    spread = nearest_period(marks)
+    spread = _nearest_period(marks)
     return spread if spread.count(layers) == wanted else Pattern(layers - wanted, 1)
 
 
@@ -48,4 +48,15 @@ def moe_placement(marks: Sequence[bool]) -> tuple[dict[str, int], list[str]]:
     return keys, [
         f"its {sum(marks)} layers with experts are taken to be {where}, "
         "so pipeline stages may differ in their shares."
+    ]
+
+
+def full_attention_period(full: Sequence[bool]) -> tuple[int, list[str]]:
+    """A model's `full_attention_every`, and a warning if the marked layers have no such period."""
+    pattern = _nearest_period(full)
+    if pattern.marks(len(full)) == list(full):
+        return pattern.every, []
+    return pattern.every, [
+        f"full attention is taken to be in one layer of every {pattern.every}: "
+        f"{pattern.count(len(full))} in all, for the {sum(full)} that are placed otherwise."
     ]

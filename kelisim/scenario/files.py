@@ -34,7 +34,7 @@ def find_files(given: Any, folders: list[Path], catalog: Catalog) -> Iterator[Na
             return False
         if "/" in text or "\\" in text or text.lower().endswith(".json"):
             return True
-        return any(_is_model_folder(folder / text) for folder in folders)
+        return any(config_in(folder / text) for folder in folders)
 
     keys: dict[str, tuple[Callable[[str], bool], Callable[[Path], object]]] = {
         "training.schedule": (names_a_schedule_file, read_schedule_file),
@@ -69,11 +69,13 @@ def holds_a_config(path: str) -> bool:
     """Of a path that might be a scenario instead."""
     if path.lower().endswith(".json"):
         return is_config(read_document(Path(path)))
-    return _is_model_folder(Path(path))
+    return config_in(Path(path)) is not None
 
 
-def _is_model_folder(path: Path) -> bool:
-    return os.path.isfile(path / _CONFIG)  # noqa: PTH113 (a name too long is no error here)
+def config_in(place: Path) -> Path | None:
+    """The config.json in a folder, or the JSON file that `place` is."""
+    path = place if place.suffix.lower() == ".json" else place / _CONFIG
+    return path if os.path.isfile(path) else None  # noqa: PTH113 (a name too long is no error here)
 
 
 def read_config_file(path: Path) -> ReadShape:

@@ -47,13 +47,10 @@ def as_written(
 ) -> Origin:
     """What `load` would validate, for a study that goes on to replace a part of it."""
     origin = _origin_of(source)
-    given, entries = origin.given, read_catalog(catalog, origin.catalog)
+    entries = read_catalog(catalog, origin.catalog)
     try:
         changes = read_overrides(overrides)
-        given = _with_values(given, changes)
-        check_size(given)
-        _check_keys(given)
-        given = _with_files_read(_without_nulls(given), origin.folder, changes, entries)
+        given = _with_files_read(overridden(origin.given, changes), origin.folder, changes, entries)
     except ScenarioError as error:
         raise error.in_file(origin.file) from None
     return Origin(given, origin.file, origin.folder, entries)
@@ -61,11 +58,20 @@ def as_written(
 
 def named_files(given: Mapping[str, Any], overrides: Overrides = ()) -> list[str]:
     """The dotted keys at which loading `given` with these overrides would read a file."""
-    changed = _with_values(given, read_overrides(overrides))
-    return [named.key for named in find_files(changed, [Path()], SHIPPED)]
+    return [named.key for named in find_files(overridden(given, overrides), [Path()], SHIPPED)]
 
 
-def load_model(source: str, overrides: Overrides = (), catalog: Catalog = SHIPPED) -> Model:
+def overridden(given: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
+    """A scenario's mapping with overrides applied, and no file read."""
+    changed: Any = given
+    for key, value in read_overrides(overrides).items():
+        changed = _with_value(changed, key.split("."), value, key)
+    check_size(changed)
+    _check_keys(changed)
+    return dict(_without_nulls(changed))
+
+
+def load_model(source: object, overrides: Overrides = (), catalog: Catalog = SHIPPED) -> Model:
     """A model alone, from its name or its config.json, and overrides of the keys under `model`."""
     changes = read_overrides(overrides)
     for key in changes:
@@ -134,12 +140,6 @@ def read_overrides(overrides: Overrides | None) -> dict[str, Any]:
     return changes
 
 
-def _with_values(given: Any, changes: Mapping[str, Any]) -> Any:
-    for key, value in changes.items():
-        given = _with_value(given, key.split("."), value, key)
-    return given
-
-
 def _with_value(node: Any, path: list[str], value: Any, key: str) -> Any:
     """A copy of `node` with one value replaced; a name on the way becomes `{base: name}`."""
     step, rest = path[0], path[1:]
@@ -205,8 +205,8 @@ def _with_files_read(given: Any, folder: Path, changes: Mapping[str, Any], catal
         typed = Path(os.path.expanduser(named))  # noqa: PTH111 (an unknown user is no error here)
         path = folder / typed
         # A path typed at the prompt may also be meant from the working folder.
-        overridden = any(f"{key}.".startswith(f"{changed}.") for changed in changes)
-        if overridden and not os.path.exists(path):  # noqa: PTH110
+        at_prompt = any(f"{key}.".startswith(f"{changed}.") for changed in changes)
+        if at_prompt and not os.path.exists(path):  # noqa: PTH110
             path = typed
         try:
             given = _with_value(given, key.split("."), read(path), key)

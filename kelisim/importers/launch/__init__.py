@@ -1,0 +1,1 @@
+"""Scenarios from the launch scripts of Megatron-LM and vLLM."""

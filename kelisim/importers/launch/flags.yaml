@@ -1,0 +1,118 @@
+# The flags that no importer reads, from Megatron Core 0.21 and vLLM 0.35 and their earlier releases.
+# `*` stands for any text. `costly` goes by the reason shown to the user, and is looked at first.
+
+megatron:
+  costly:
+    the step that is played has the full batch: rampup-batch-size step-batch-size-schedule
+    the optimizer is costed as Adam with fp32 state: >
+      optimizer use-precision-aware-optimizer main-*-dtype exp-avg*-dtype muon-* lion-*
+      optimizer-cuda-graph megatron-fsdp-*-dtype
+    fp8 is costed one way, with 16-bit weights beside it: >
+      fp8-param-gather fp8-recipe no-fp8-wgrad fp8-dot-product-attention fp8-multi-head-attention
+      first-last-layers-bf16 num-layers-at-*-in-bf16 keep-fp8-* reuse-grad-buf-* fp8-output-proj
+    4-bit training is not modelled: fp4-*
+    whole layers are recomputed, or only attention: >
+      recompute-* activations-checkpoint-* moe-layer-recompute distribute-*-activations
+      partition-activations checkpoint-in-cpu
+    training.fused_layers turns all fusions on or off together: >
+      *-fusion *-fusion-impl no-persist-layer-norm use-te-* use-fused-* fused-*
+    kernels are launched one by one, at the stack's cost: "*cuda-graph*"
+    training.offload moves all of a kind or none: >
+      cpu-offload* *-offloading offload-modules *cpu-optimizer* no-pin-cpu-*
+      use-torch-optimizer-for-cpu-offload
+    experts are costed with an even load, grouped GEMMs and a blocking all-to-all: >
+      moe-token-dispatcher-type moe-*deepep* moe-flex-* moe-hybridep-* moe-*capacity* moe-token-drop*
+      moe-shared-expert-overlap overlap-moe-* delay-wgrad-compute moe-router-num-groups
+      moe-router-group-topk moe-router-topk-limited-devices moe-use-legacy-grouped-gemm
+      no-moe-grouped-gemm moe-extended-tp moe-router-padding-*
+    multi-token prediction is not modelled: mtp-*
+    communication is not tuned this finely: >
+      tp-comm-*-ag tp-comm-*-rs* tp-comm-overlap-* disable-tp-comm-* no-tp-comm-* ddp-num-buckets
+      ddp-pad-* ddp-reduce-* overlap-param-gather* no-align-* use-nccl-ub use-sharp
+      nccl-communicator-* overlap-p2p-*-flush microbatch-group-size-* defer-embedding-*
+      wgrad-deferral-* hierarchical-context-* fsdp-* torch-fsdp2-* *outer-dp-* use-ring-exchange-p2p
+      no-async-tensor-* DDP-impl no-contiguous-buffers-* use-contiguous-buffers-* ds-sequence-*
+    every sequence is costed at full length, under one causal mask: >
+      reset-attention-mask sft variable-seq-lengths sequence-packing-* dynamic-context-*
+      use-varlen-* dataloader-inter-document-*
+    activations have the width of the training precision: >
+      fp32-residual-connection fp16-lm-cross-entropy output-logit-dtype
+    the vocabulary is padded to a multiple of 128 x tp: make-vocab-size-divisible-by
+    every weight is trained: "lora-* freeze-*"
+    the model's shape has no key for it: >
+      attention-output-gate moe-latent-size moe-shared-expert-gate parallel-attn wide-residual*
+      enable-mhc-* spec
+    the file that it names is not read: deepspeed-config te-precision-config-file
+    the time that it costs is not modelled: >
+      deterministic-mode empty-unused-memory-level profile record-memory-history
+      log-params-norm log-num-zeros-in-grad check-weight-hash-*
+  harmless: >
+    lr lr-* min-lr decoupled-* warmup *weight-decay* clip-grad adam-* sgd-momentum *init-method*
+    seed data-parallel-random-init *loss-scale* hysteresis calculate-per-token-loss
+    save save-* no-save-* load no-load-* *ckpt* async-save finetune pretrained-checkpoint
+    exit-* override-* use-checkpoint-* non-persistent-* use-persistent-* resume-*
+    eval-* skip-train test-mode log-* no-log-* logging-level tensorboard-* wandb-* *one-logger*
+    timing-* profile-* use-pytorch-profiler memory-snapshot-path no-barrier-* *straggler*
+    data-* *-data-path *-data-args-path split mock-data num-workers num-dataset-* dataloader-*
+    no-mmap-* mmap-warmup no-create-attention-mask-* reset-position-ids eod-mask-loss
+    vocab-* merge-file tokenizer-* tiktoken-* trust-remote-code legacy-tokenizer
+    distributed-* local-rank use-mcore-models use-legacy-models use-cpu-initialization
+    no-initialization init-model-with-meta-device *norm-epsilon apply-layernorm-1p
+    apply-residual-connection-* *query-key-layer-scaling attention-softmax-in-fp32
+    rotary-* rope-* use-rope-scaling yarn-* mscale* no-rope-freq no-position-embedding openai-gelu
+    moe-aux-* moe-z-* moe-router-* moe-input-jitter-eps moe-grouped-gemm moe-per-layer-logging
+    fp8-amax-* fp8-margin fp8-interval manual-gc* no-manual-gc* *check-for-* rerun-* inprocess-*
+    enable-experimental enable-ft-package ddp-average-in-collective tp-comm-bootstrap-backend
+    deepspeed-activation-checkpointing no-pipeline-parallel
+    nproc-per-node nnodes node-rank master-* rdzv-*
+
+vllm:
+  aliases:
+    tp: tensor-parallel-size
+    tensor-parallel: tensor-parallel-size
+    pp: pipeline-parallel-size
+    pipeline-parallel: pipeline-parallel-size
+    dp: data-parallel-size
+    ep: enable-expert-parallel
+    dcp: decode-context-parallel-size
+    pcp: prefill-context-parallel-size
+    n: nnodes
+    q: quantization
+    sc: speculative-config
+    cc: compilation-config
+    device-memory-utilization: gpu-memory-utilization
+    gpu-memory-util: gpu-memory-utilization
+  costly:
+    adapters are not modelled: "*lora*"
+    nothing is offloaded or swapped in serving: >
+      cpu-offload-* offload-* swap-space kv-offloading-* preemption-mode
+    set inference.disaggregated for separate prefill replicas: kv-transfer-config
+    set inference.speculative for a draft model: "spec-* speculative-* num-speculative-* ngram-*"
+    set inference.kv_capacity, in bytes: num-gpu-blocks-override
+    serving has no context parallelism: "*context-parallel-size dcp-* cp-kv-*"
+    kernels are costed as the stack's usual ones: >
+      *attention-backend attention-config moe-backend linear-backend kernel-config
+      compilation-config O* optimization-level performance-mode *cudagraph-capture-size*
+      cuda-graph-sizes max-seq-len-to-capture *flashinfer* model-impl disable-cascade-attn
+    the scheduler takes requests in order, at the stack's cost for each step: >
+      scheduling-policy scheduler-* *async-scheduling* num-scheduler-steps long-prefill-*
+      max-*-partial-prefills max-num-scheduled-* max-num-active-* max-num-queued-* watermark
+      stream-interval cache-aware-* pp-microbatch-*
+    experts are placed evenly, and summed with an all-reduce: >
+      all2all-backend enable-dbo dbo-* ubatch-size *eplb* expert-placement-* enable-elastic-ep
+    the model is as its config has it; change it with --set model.KEY: >
+      hf-overrides rope-scaling disable-sliding-window disable-hybrid-kv-cache-manager
+    only text is served: "limit-mm-* mm-* *-mm-* video-* encoder-cache-size"
+    requests are costed as generation: task runner convert pooler-config
+    the precisions apply to all layers: quantization-config kv-cache-dtype-skip-layers
+  harmless: >
+    host port uds root-path api-key ssl-* allow* middleware uvicorn-* *log* served-model-name
+    trust-* tokenizer* skip-tokenizer-init *revision download-dir load-format safetensors-*
+    model-loader-* ignore-patterns hf-token config-format seed *chat-template* response-role
+    *tool* reasoning-* enable-reasoning *generation-config guided-decoding-* structured-outputs-*
+    distributed-* master-* node-rank r device-ids worker-use-ray ray-* headless api-server-count
+    data-parallel-* max-parallel-loading-workers *metrics* otlp-* collect-detailed-traces
+    enable-*-details enable-request-id-headers enable-server-load-tracking enable-force-include-usage
+    enable-sleep-mode disable-fastapi-docs disable-frontend-multiprocessing return-tokens-*
+    prefix-caching-hash-algo calculate-kv-scales use-v2-block-manager rope-theta shutdown-timeout
+    language-model-only use-tqdm-on-load

@@ -1,0 +1,31 @@
+# Publishers' own repositories on the Hugging Face hub whose shape is a catalogue entry's.
+# `id` is a pattern for the whole name, in any letter case. `dtype` is the checkpoint's, where that
+# is not bf16. A name may end in -FP8, -AWQ or -GPTQ-Int4, which says how it is quantised.
+
+- {id: '(openai-community/)?gpt2', model: gpt2}
+- {id: '(openai-community/)?gpt2-medium', model: gpt2-medium}
+- {id: '(openai-community/)?gpt2-large', model: gpt2-large}
+- {id: '(openai-community/)?gpt2-xl', model: gpt2-xl}
+- {id: 'facebook/opt-125m', model: opt-125m, dtype: fp16}
+- {id: 'meta-llama/Llama-2-7b(-chat)?-hf', model: llama2-7b, dtype: fp16}
+- {id: 'meta-llama/Llama-2-13b(-chat)?-hf', model: llama2-13b, dtype: fp16}
+- {id: 'meta-llama/Llama-2-70b(-chat)?-hf', model: llama2-70b, dtype: fp16}
+- {id: 'meta-llama/Meta-Llama-3-8B(-Instruct)?', model: {base: llama3-8b, context: 8192}}
+- {id: 'meta-llama/Meta-Llama-3-70B(-Instruct)?', model: {base: llama3-70b, context: 8192}}
+- {id: 'meta-llama/(Meta-)?Llama-3\.1-8B(-Instruct)?', model: llama3-8b}
+- {id: 'meta-llama/(Meta-)?Llama-3\.[13]-70B(-Instruct)?', model: llama3-70b}
+- {id: 'meta-llama/(Meta-)?Llama-3\.1-405B(-Instruct)?', model: llama3.1-405b}
+- {id: 'meta-llama/Llama-3\.2-1B(-Instruct)?', model: llama3.2-1b}
+- {id: 'meta-llama/Llama-4-Scout-17B-16E-Instruct', model: llama4-scout}
+- {id: 'meta-llama/Llama-4-Maverick-17B-128E-Instruct', model: llama4-maverick}
+- {id: 'mistralai/Mistral-7B(-Instruct)?-v0\.1', model: mistral-7b}
+- {id: 'mistralai/Mixtral-8x7B(-Instruct)?-v0\.1', model: mixtral-8x7b}
+- {id: 'mistralai/Mixtral-8x22B-v0\.1', model: mixtral-8x22b}
+- {id: 'Qwen/Qwen2(\.5)?-7B', model: qwen2-7b}
+- {id: 'Qwen/Qwen2(\.5)?-7B-Instruct', model: {base: qwen2-7b, context: 32768}}
+- {id: 'Qwen/Qwen2(\.5)?-72B', model: qwen2-72b}
+- {id: 'Qwen/Qwen2(\.5)?-72B-Instruct', model: {base: qwen2-72b, context: 32768}}
+- {id: 'Qwen/Qwen3-32B', model: qwen3-32b}
+- {id: 'Qwen/Qwen3-235B-A22B', model: qwen3-235b-a22b}
+- {id: 'deepseek-ai/DeepSeek-(V3|V3-0324|V3\.1|R1|R1-0528)', model: deepseek-v3, method: fp8}
+- {id: 'openai/gpt-oss-120b', model: gpt-oss-120b, method: mxfp4}

@@ -1,0 +1,138 @@
+"""From a launch script to a scenario that loads, and an account of what it leaves out."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from kelisim.catalog import SHIPPED, Catalog
+from kelisim.documents import read_text
+from kelisim.errors import ScenarioError
+from kelisim.importers.launch import launchers, megatron, vllm
+from kelisim.importers.launch.draft import Draft, Setting
+from kelisim.importers.launch.flags import NotCarried
+from kelisim.importers.shell.script import MOST_SCRIPT_BYTES, Command, read_script
+from kelisim.scenario.files import find_files
+from kelisim.scenario.loading import Overrides, load, overridden, read_overrides
+from kelisim.scenario.scenario import Scenario
+
+Program = Literal["megatron", "vllm"]
+
+_USUAL_DEVICE = "h100-sxm"
+_LARGEST_NODE = 16
+"""A larger scale-up domain is a rack, which spans the hosts that a launcher counts as nodes."""
+_MOST_JOBS = 8
+
+
+class _Importer(Protocol):
+    EXAMPLE: str
+
+    def starts(self, command: Command) -> bool: ...
+    def translate(self, command: Command, setting: Setting) -> Draft: ...
+
+
+_IMPORTERS: dict[Program, _Importer] = {"megatron": megatron, "vllm": vllm}
+
+
+@dataclass(frozen=True)
+class Imported:
+    scenario: dict[str, Any]
+    not_carried: list[NotCarried]
+    unknown_flags: list[str]
+    warnings: list[str]
+
+
+def import_script(
+    program: Program,
+    path: Path,
+    overrides: Overrides = (),
+    environment: Mapping[str, str] | None = None,
+    catalog: Catalog = SHIPPED,
+) -> Imported:
+    """`environment` has the variables, and by number the arguments, that the script is run with."""
+    changes, environment = read_overrides(overrides), environment or {}
+    text = read_text(path, MOST_SCRIPT_BYTES)
+    setting = Setting(path.parent, changes, catalog, launchers.batch_job(text))
+    try:
+        variables = {**launchers.slurm_variables(setting.batch_job), **environment}
+        script = read_script(text, variables, path.parent)
+        draft = _the_job(program, script.commands, setting, script.warnings)
+        warnings = [*script.warnings, *draft.warnings, *_doubts(draft, setting)]
+        scenario = _completed(draft, setting)
+    except ScenarioError as error:
+        raise error.in_file(str(path)) from None
+    for name in environment:
+        if name not in script.used and not name.startswith("VLLM_") and not name.isdecimal():
+            warnings.append(f"--env {name} has no effect: the script never takes its value.")
+    return Imported(scenario, *draft.flags.account(program), warnings)
+
+
+def _the_job(
+    program: Program, commands: list[Command], setting: Setting, warnings: list[str]
+) -> Draft:
+    importer = _IMPORTERS[program]
+    strays = [command for command in commands if command.words[0].startswith("--")]
+    others = [command for command in commands if not command.words[0].startswith("--")]
+    if strays and not others:  # a bare list of flags
+        others, strays = [Command(1, [w for stray in strays for w in stray.words], {})], []
+    jobs = list({tuple(job.words): job for job in filter(importer.starts, others)}.values())
+    if not jobs:
+        raise ScenarioError(" ".join([f"no command like `{importer.EXAMPLE}` is run.", *warnings]))
+    if lost := next((stray for stray in strays if stray.line > jobs[0].line), None):
+        raise ScenarioError(
+            "these flags belong to no command. End the line above with a backslash, "
+            "and put no comment or blank line between.",
+            f"line {lost.line}",
+        )
+    try:
+        drafts = [importer.translate(job, setting) for job in jobs[:_MOST_JOBS]]
+    except ScenarioError as error:
+        problem = " ".join([error.problem, *(f"Note: {warning}" for warning in warnings)])
+        raise ScenarioError(problem, error.key, error.file) from None
+    if len(jobs) > _MOST_JOBS or any(draft.scenario != drafts[0].scenario for draft in drafts):
+        lines = ", ".join(dict.fromkeys(str(job.line) for job in jobs[:_MOST_JOBS]))
+        raise ScenarioError(f"starts {len(jobs)} different jobs. Keep one.", f"line {lines}")
+    if len(jobs) > 1:
+        drafts[0].warnings.append(f"the script starts {len(jobs)} such jobs; this is one of them.")
+    return drafts[0]
+
+
+def _doubts(draft: Draft, setting: Setting) -> list[str]:
+    doubts = []
+    if unseen := list(dict.fromkeys(draft.flags.unseen())):
+        doubts.append(f"any flags in {', '.join(unseen[:8])} are missing: the value is not known.")
+    if not any(
+        re.match(r"system($|\.(device|preset)($|\.base))", key) for key in setting.overrides
+    ):
+        doubts.append(f"a script names no device, so this has {_USUAL_DEVICE}. Add --device NAME.")
+    return doubts
+
+
+def _completed(draft: Draft, setting: Setting) -> dict[str, Any]:
+    """With the device and the user's changes, and checked by loading it."""
+    device = {} if setting.states("system.preset") else {"device": _USUAL_DEVICE}
+    written = draft.scenario | {"system": device | draft.scenario["system"]}
+    scenario = overridden(written, setting.overrides)
+    # It may be saved anywhere, so the files that it names are named from the root.
+    files = find_files(scenario, [Path()], setting.catalog)
+    paths = {file.key: os.path.abspath(os.path.expanduser(file.path)) for file in files}  # noqa: PTH100, PTH111
+    scenario = overridden(scenario, paths)
+    loaded = load(scenario, catalog=setting.catalog)
+    if later := _settled(draft, loaded, scenario):
+        scenario = overridden(scenario, later)
+        load(scenario, catalog=setting.catalog)
+    return scenario
+
+
+def _settled(draft: Draft, loaded: Scenario, written: dict[str, Any]) -> dict[str, int]:
+    """The settings that depend on the device and the plan, as the user has changed them."""
+    settings, system = dict[str, int](), loaded.system
+    per_node, usual = draft.devices_per_node, system.devices_per_node
+    if per_node and usual <= _LARGEST_NODE and "devices_per_node" not in written["system"]:
+        differs = min(per_node, system.devices) != min(usual, system.devices)
+        settings |= {"system.devices_per_node": per_node} if differs else {}
+    if draft.one_microbatch and loaded.training and "global_batch" not in written["training"]:
+        settings["training.global_batch"] = loaded.training.micro_batch * loaded.parallel.dp
+    return settings

@@ -1,0 +1,282 @@
+"""A training scenario from the flags of Megatron-LM's `pretrain_gpt.py`."""
+
+import re
+from typing import Any
+
+from kelisim.errors import ScenarioError, echo
+from kelisim.importers.launch import launchers, repeats
+from kelisim.importers.launch.draft import Draft, Setting, given
+from kelisim.importers.launch.flags import Flags
+from kelisim.importers.launch.megatron_model import layer_count, read_model
+from kelisim.importers.shell.script import Command
+
+EXAMPLE = "torchrun pretrain_gpt.py --num-layers ..."
+
+_OWN_FLAG = re.compile(r"--(num.layers|hidden.size|micro.batch.size|tensor.model.parallel.size)\b")
+_PROGRAM = re.compile(r"(pretrain|finetune)_\w+\.py$")
+_OTHER_PROGRAM = re.compile(r"pretrain_(bert|t5|mamba|vlm|retro|ict|vision)\w*\.py$")
+_BEFORE_CORE = ("checkpoint-activations", "activations-checkpoint-method", "DDP-impl")
+_FUSIONS = ("no-masked-softmax-fusion", "no-bias-gelu-fusion", "no-bias-dropout-fusion")
+_SHARDING = {"no_shard": 0, "optim": 1, "optim_grads": 2, "optim_grads_params": 3}
+_BACKENDS = {"flash": True, "fused": True, "auto": True, "unfused": False, "local": False}
+_USUAL_DROPOUT = 0.1
+
+
+def starts(command: Command) -> bool:
+    return any(_OWN_FLAG.match(word) or _PROGRAM.search(word) for word in command.words)
+
+
+def translate(command: Command, setting: Setting) -> Draft:
+    launcher, words = _split(command.words)
+    draft = Draft(Flags(words))
+    flags = draft.flags
+    model = read_model(draft, setting)
+    stages, virtual_stages = _stages(flags)
+    parallel = _parallel(flags) | {"layers_per_stage": stages}
+    devices = _devices(draft, launcher, setting, parallel["tp"] * parallel["pp"] * parallel["cp"])
+    training = _batch(flags) | _schedule(flags, virtual_stages) | _precision(flags)
+    training |= _kernels(flags) | _recompute(flags, parallel["pp"] * virtual_stages)
+    training |= _overlap(flags, parallel["tp"]) | _sharding(flags)
+    draft.scenario = {
+        "model": model,
+        "stack": _stack(draft, setting),
+        "system": given({"devices": devices}),
+        "parallel": given(parallel),
+        "training": given(training),
+    }
+    draft.one_microbatch = training["global_batch"] is None
+    return draft
+
+
+def _split(words: list[str]) -> tuple[list[str], list[str]]:
+    """The launcher's words, and the program's. Where the program has no name, both get all."""
+    own = next((n for n, word in enumerate(words) if _OWN_FLAG.match(word)), len(words))
+    programs = [n for n, word in enumerate(words[:own]) if word.endswith(".py")]
+    if not programs:
+        return words, words
+    if other := _OTHER_PROGRAM.search(words[programs[-1]]):
+        raise ScenarioError(f"{other[0]} trains no plain decoder, and kelisim plays only those.")
+    return words[: programs[-1]], words[programs[-1] + 1 :]
+
+
+def _stack(draft: Draft, setting: Setting) -> str:
+    if draft.flags.on("deepspeed"):
+        return "megatron-deepspeed"
+    old = next((name for name in _BEFORE_CORE if name in draft.flags), None)
+    if old and not setting.states("stack"):
+        draft.warnings.append(f"the stack is megatron-2022, since later releases have no --{old}.")
+    return "megatron-2022" if old else "megatron-core"
+
+
+def _pipeline(flags: Flags) -> int:
+    return flags.count("pipeline-model-parallel-size") or 1
+
+
+def _parallel(flags: Flags) -> dict[str, Any]:
+    return {
+        "tp": flags.count("tensor-model-parallel-size", "model-parallel-size") or 1,
+        "pp": _pipeline(flags),
+        "cp": flags.count("context-parallel-size") or 1,
+        "ep": flags.count("expert-model-parallel-size"),
+        "expert_tp": flags.count("expert-tensor-parallel-size"),
+        "order": "tp-cp-pp-dp" if flags.on("use-tp-pp-dp-mapping") else None,
+    }
+
+
+def _devices(draft: Draft, launcher: list[str], setting: Setting, replica: int) -> int | None:
+    stated = setting.states("system.devices", "parallel.dp")
+    try:
+        started = launchers.processes(launcher, setting.batch_job)
+    except ScenarioError:
+        if stated:
+            return None
+        raise
+    draft.devices_per_node = started.per_node if started else None
+    if stated:
+        return None
+    if started and started.total >= replica:
+        return started.total
+    found = f"starts {started.total} processes, too few" if started else "gives no count of devices"
+    draft.warnings.append(
+        f"the script {found} for its plan, so one replica of {replica} is played. "
+        "Add --set system.devices=N."
+    )
+    return None
+
+
+def _stages(flags: Flags) -> tuple[list[int] | None, int]:
+    """The layers in each chunk, if they are not the same in all, and the chunks on each rank."""
+    pp, layers = _pipeline(flags), layer_count(flags)
+    if layout := flags.text("pipeline-model-parallel-layout"):
+        stages = repeats.stage_layers(layout)
+        if stages is None or len(stages) % pp:
+            problem = f"{echo(layout)} must be like Et*3|(tt|)*29|L, in a multiple of {pp} stages."
+            raise ScenarioError(problem, "--pipeline-model-parallel-layout")
+        return stages, len(stages) // pp
+    embedding = flags.on("account-for-embedding-in-pipeline-split")
+    loss = flags.on("account-for-loss-in-pipeline-split")
+    slots, chunks = layers + embedding + loss, flags.count("num-virtual-stages-per-pipeline-rank")
+    if size := flags.count("num-layers-per-virtual-pipeline-stage"):
+        chunks = chunks or _shared(slots, pp * size, "num-layers-per-virtual-pipeline-stage")
+    chunks = chunks or 1
+    first = flags.count("decoder-first-pipeline-num-layers", least=0)
+    last = flags.count("decoder-last-pipeline-num-layers", least=0)
+    if pp == 1 or pp * chunks > slots or (first, last, slots) == (None, None, layers):
+        return None, chunks
+    ends = {rank: count for rank, count in ((0, first), (pp - 1, last)) if count is not None}
+    name = "pipeline-model-parallel-size"
+    middle = _shared(slots - sum(ends.values()), pp - len(ends), name) if pp > len(ends) else 0
+    stages = [_shared(ends.get(rank, middle), chunks, name) for rank in range(pp)] * chunks
+    stages[0] -= embedding
+    stages[-1] -= loss
+    return stages, chunks
+
+
+def _shared(layers: int, among: int, name: str) -> int:
+    if layers % among:
+        raise ScenarioError(
+            f"{layers} layers cannot be shared evenly in {among}, so Megatron would refuse this.",
+            f"--{name}",
+        )
+    return layers // among
+
+
+def _batch(flags: Flags) -> dict[str, Any]:
+    seq_len = flags.required("seq-length", "encoder-seq-length")
+    global_batch = flags.count("global-batch-size")
+    try:
+        samples = flags.count("train-samples")
+        samples = samples or (flags.count("train-iters", least=0) or 0) * (global_batch or 0)
+        tokens = flags.count("train-tokens") or samples * seq_len
+    except ScenarioError:  # the run's length does not change a step
+        tokens = 0
+        for name in ("train-samples", "train-iters", "train-tokens"):
+            flags.drop(name, "its value is not known; set training.tokens for the run's length")
+    return {
+        "seq_len": seq_len,
+        "global_batch": global_batch,
+        "micro_batch": flags.required("micro-batch-size"),
+        "tokens": tokens or None,
+    }
+
+
+def _schedule(flags: Flags, virtual_stages: int) -> dict[str, Any]:
+    blocking = flags.on("no-overlap-p2p-communication")
+    asked = flags.on("overlap-p2p-communication")
+    whole = flags.on("no-scatter-gather-tensors-in-pipeline")
+    settings = {"schedule": "1f1b", "pp_scatter_gather": False if whole else None}
+    if virtual_stages == 1:
+        return settings
+    overlap = asked if asked or blocking else None
+    return settings | {
+        "schedule": "interleaved",
+        "virtual_stages": virtual_stages,
+        "pp_overlap": overlap,
+    }
+
+
+def _precision(flags: Flags) -> dict[str, Any]:
+    half = {name: flags.on(name) for name in ("bf16", "fp16")}
+    if all(half.values()):
+        raise ScenarioError("cannot go with --bf16. Keep one.", "--fp16")
+    precision = next((name for name, on in half.items() if on), "fp32")
+    gradients = "fp32" if flags.on("accumulate-allreduce-grads-in-fp32") else None
+    if flags.on("grad-reduce-in-bf16") and half["bf16"]:
+        gradients = "bf16"
+    fp8 = flags.on("fp8-format", "fp8-hybrid", "fp8-e4m3")
+    if "optimizer" in flags and flags.text("optimizer") != "adam":
+        flags.drop("optimizer", "the optimizer is costed as Adam")
+    return {"precision": "fp8" if fp8 else precision, "gradient_precision": gradients}
+
+
+def _kernels(flags: Flags) -> dict[str, Any]:
+    flash = flags.choice("attention-backend", _BACKENDS)
+    local = flags.text("transformer-impl") == "local"
+    if flags.on("use-flash-attn", "use-flash-attn-v2") and flash is None:
+        flash = True
+    elif local or not flags.on("fp16", "bf16"):  # fused attention has no fp32 kernel
+        flash = False
+    rates = {name: flags.share(f"{name}-dropout") for name in ("attention", "hidden")}
+    dropping = {
+        name: (_USUAL_DROPOUT if rate is None else rate) > 0 for name, rate in rates.items()
+    }
+    if len(set(dropping.values())) > 1:
+        for name in rates:
+            flags.drop(f"{name}-dropout", "both dropouts are on or off, as --hidden-dropout is")
+    unfused = all(name in flags for name in _FUSIONS) and flags.on(*_FUSIONS)
+    # Only Transformer Engine's fused loss does without the fp32 copy of the logits.
+    in_place = flags.text("cross-entropy-fusion-impl") == "te"
+    if (
+        "make-vocab-size-divisible-by" in flags
+        and flags.text("make-vocab-size-divisible-by") != "128"
+    ):
+        flags.drop("make-vocab-size-divisible-by", "the vocabulary is padded to 128 x tp")
+    if (
+        "moe-token-dispatcher-type" in flags
+        and flags.text("moe-token-dispatcher-type") != "alltoall"
+    ):
+        flags.drop("moe-token-dispatcher-type", "tokens travel in a plain all-to-all")
+    return {
+        "flash_attention": flash,
+        "dropout": dropping["hidden"],
+        "fused_layers": False if unfused else None,
+        "fused_loss": (in_place and flags.on("cross-entropy-loss-fusion")) or None,
+    }
+
+
+def _recompute(flags: Flags, stages: int) -> dict[str, Any]:
+    kind = flags.choice("recompute-granularity", {"full": "full", "selective": "selective"})
+    method = flags.text("recompute-method", "activations-checkpoint-method")
+    sizes = ("recompute-num-layers", "activations-checkpoint-num-layers", "checkpoint-num-layers")
+    size, held = flags.count(*sizes) or 1, max(1, layer_count(flags) // stages)
+    if flags.on("recompute-activations"):
+        kind = "selective"
+    elif flags.on("checkpoint-activations") or "activations-checkpoint-method" in flags:
+        kind = "full"
+    why = ""
+    if kind == "full" and method == "block" and size < held:
+        kind = "full" if 2 * size >= held else "none"
+        why = f"a stage's {held} layers are all recomputed or none is; {kind} is nearer"
+    elif kind == "full" and method != "block" and size > 1:
+        why = "every layer keeps its input"
+    for name in sizes if why else ():
+        flags.drop(name, why)
+    if flags.values("recompute-modules") not in (None, ["core_attn"]):
+        flags.drop("recompute-modules", "selective recomputation is of attention alone")
+    return {"recompute": kind or "none"}
+
+
+def _overlap(flags: Flags, tp: int) -> dict[str, Any]:
+    exchanges = {"p2p": "ring", "a2a": "all-to-all"}
+    kinds = set(flags.values("cp-comm-type") or ())
+    exchange = exchanges.get(kinds.pop()) if len(kinds) == 1 else None
+    if exchange is None:
+        flags.drop("cp-comm-type", "keys and values go round a ring, or in an all-to-all")
+    return {
+        # With one rank, Megatron turns these off.
+        "sequence_parallel": flags.on("sequence-parallel") and tp > 1,
+        "tp_overlap": flags.on("tp-comm-overlap") and tp > 1,
+        "cp_exchange": exchange,
+    }
+
+
+def _sharding(flags: Flags) -> dict[str, Any]:
+    stage = int(flags.on("use-distributed-optimizer"))
+    strategy = flags.choice("data-parallel-sharding-strategy", _SHARDING)
+    if flags.on("use-megatron-fsdp", "use-custom-fsdp"):
+        stage = 3 if strategy is None else strategy
+    stage = 3 if flags.on("use-torch-fsdp2") else flags.count("zero-stage", least=0) or stage
+    overlap = flags.on("overlap-grad-reduce") or stage > 1
+    if overlap and not flags.on("overlap-param-gather") and stage == 1:
+        why = "dp_overlap also hides the gathering of parameters, which the script does not"
+        flags.drop("overlap-grad-reduce", why)
+    offloaded = flags.on("optimizer-cpu-offload")
+    if flags.share("optimizer-offload-fraction") not in (None, 1):
+        flags.drop("optimizer-offload-fraction", "all of the optimizer is offloaded")
+    return {
+        "zero_stage": stage,
+        "zero_replicas": flags.count("num-distributed-optimizer-instances"),
+        "dp_overlap": overlap,
+        "bucket_parameters": flags.count("ddp-bucket-size"),
+        "offload": ["optimizer"] if offloaded else None,
+    }

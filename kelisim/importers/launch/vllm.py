@@ -1,0 +1,211 @@
+"""A serving scenario from a `vllm serve` command."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from kelisim.documents import parse_yaml, read_document
+from kelisim.errors import ScenarioError, echo
+from kelisim.importers.launch.checkpoints import DTYPES, Checkpoint, find_checkpoint, quantised
+from kelisim.importers.launch.draft import Draft, Setting, given
+from kelisim.importers.launch.flags import Flags, knowledge
+from kelisim.importers.shell import gaps
+from kelisim.importers.shell.script import Command
+from kelisim.scenario.loading import load_model
+
+EXAMPLE = "vllm serve MODEL ..."
+
+_SERVER = re.compile(r"vllm[./]entrypoints[./].*api_server(\.py)?$|(^|/)vllm-openai[^/]*$")
+_READABLE = re.compile(r"(\d{1,15}(?:\.\d{1,9})?)([kmgKMG]?)", re.A)
+_SCALES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "K": 2**10, "M": 2**20, "G": 2**30}
+_LOAD = ("batch", "concurrency", "rate", "requests")
+
+
+def starts(command: Command) -> bool:
+    return _arguments(command.words) is not None
+
+
+def translate(command: Command, setting: Setting) -> Draft:
+    flags = _flags(_arguments(command.words) or [], setting.folder)
+    draft = Draft(flags)
+    checkpoint = _checkpoint(flags, setting)
+    first_engine = command.environment.get("VLLM_USE_V1") == "0"
+    stack: Any = "vllm-2024" if first_engine else "vllm-2025"
+    if flags.switch("disable-custom-all-reduce"):
+        stack = {"base": stack, "collectives": "nccl"}
+    inference = _precisions(draft, checkpoint) | _server(flags, first_engine=first_engine)
+    inference["speculative"] = _speculative(flags, setting.folder)
+    draft.scenario = {
+        "model": checkpoint.model,
+        "stack": stack,
+        "system": {},
+        "parallel": _parallel(draft, checkpoint, setting),
+        "inference": given(inference),
+    }
+    if not setting.states(*(f"inference.{key}" for key in _LOAD)):
+        draft.warnings.append(
+            "a server's command has no load, so one request is played. Set inference.rate, "
+            "concurrency or requests, with input_len and output_len."
+        )
+    return draft
+
+
+def _arguments(words: list[str]) -> list[str] | None:
+    """Those after the server's name."""
+    for n, word in enumerate(words):
+        if re.fullmatch(r"(.*/)?vllm", word) and words[n + 1 : n + 2] == ["serve"]:
+            return words[n + 2 :]
+    servers = [n for n, word in enumerate(words) if _SERVER.search(word)]
+    if not servers or words[1:2] == ["pull"]:
+        return None
+    rest = words[servers[-1] + 1 :]
+    return rest[1:] if rest[:1] == ["serve"] else rest
+
+
+def _flags(words: list[str], folder: Path) -> Flags:
+    """The command line wins over the file that `--config` names."""
+    aliases = knowledge("vllm")["aliases"]
+    flags = Flags(words, aliases)
+    if name := flags.text("config"):
+        first = len(flags.positional)
+        flags = Flags([*words[:first], *_config_words(folder / name), *words[first:]], aliases)
+        flags.on("config")
+    return flags
+
+
+def _config_words(path: Path) -> Iterator[str]:
+    if not isinstance(document := read_document(path), dict):
+        raise ScenarioError("must be a mapping of flags to their values.", file=str(path))
+    for key, value in document.items():
+        if value is not None:
+            text = value if isinstance(value, str) else json.dumps(value, default=str)
+            yield f"--{key}={text}".replace("\0", "")
+
+
+def _checkpoint(flags: Flags, setting: Setting) -> Checkpoint:
+    stated = setting.overrides.get("model")
+    if stated is not None and (local := find_checkpoint(str(stated), Path())):
+        flags.on("model")
+        return local
+    name = flags.positional[0] if flags.positional else "".join((flags.values("model") or [])[:1])
+    found = None if gaps.has_gap(name) or not name else find_checkpoint(name, setting.folder)
+    flags.on("model")
+    if stated is not None:
+        return (found or Checkpoint(None))._replace(model=stated)
+    if found:
+        return found
+    advice = "Add --set model=NAME from `kelisim list models`, or --set model=PATH/config.json."
+    if gaps.has_gap(name):
+        raise ScenarioError(f"the model {gaps.explained(name)}")
+    if not name:
+        raise ScenarioError(f"no model follows `serve`. {advice}")
+    raise ScenarioError(
+        f"the model {echo(name)} is not a folder here, nor certain to be one in the catalogue, "
+        f"and nothing is downloaded. {advice}"
+    )
+
+
+def _parallel(draft: Draft, checkpoint: Checkpoint, setting: Setting) -> dict[str, int]:
+    flags = draft.flags
+    axes = {"tp": "tensor", "pp": "pipeline", "dp": "data"}
+    parallel = {key: flags.count(f"{axis}-parallel-size") or 1 for key, axis in axes.items()}
+    if (nodes := flags.count("nnodes") or 1) > 1:
+        draft.devices_per_node = parallel["tp"] * parallel["pp"] * parallel["dp"] // nodes or None
+    apart = flags.switch("enable-expert-parallel")
+    if not load_model(checkpoint.model, catalog=setting.catalog).experts:
+        return parallel
+    if parallel["dp"] > 1:
+        why = "vLLM spreads experts over all replicas, but here each replica holds them all"
+        flags.drop("data-parallel-size", why)
+    return parallel | ({"ep": parallel["tp"]} if apart else {})
+
+
+def _precisions(draft: Draft, checkpoint: Checkpoint) -> dict[str, Any]:
+    flags = draft.flags
+    dtype = flags.choice("dtype", DTYPES | dict.fromkeys(("auto", "float", "float32"), ""))
+    if (flags.text("dtype") or "").lower() in ("float", "float32"):
+        flags.drop("dtype", "serving is costed in 16 bits or fewer")
+    # Left out, bf16 falls back to fp16 on a device without it, as in vLLM.
+    dtype = dtype or (checkpoint.dtype if checkpoint.dtype != "bf16" else None)
+    settings: dict[str, Any] = {"precision": dtype, "kv_precision": _kv_precision(flags)}
+    config = dict(checkpoint.quantisation)
+    if (method := flags.text("quantization")) and method.lower() != "none":
+        config.setdefault("quant_method", method)
+    if not config:
+        return settings
+    if (found := quantised(config)) is None:
+        flags.drop("quantization", "this method is not known; set inference.precision")
+        draft.warnings.append(
+            f"weights are taken to have 16 bits, as the checkpoint's quantisation "
+            f"({echo(config.get('quant_method'))}) is not understood. Set inference.precision."
+        )
+        return settings
+    if config.get("quant_method") == "mxfp4":
+        draft.warnings.append("mxfp4 leaves attention in 16 bits, but here all layers have fp4.")
+    wide = (dtype or "bf16") if found.weights_only and found.precision != "int4" else None
+    return settings | {
+        "precision": found.precision,
+        "activation_precision": wide,
+        "group_size": found.group_size,
+    }
+
+
+def _kv_precision(flags: Flags) -> str | None:
+    text = (flags.text("kv-cache-dtype") or "auto").lower()
+    narrow = re.match("fp8|int8|int4|nvfp4", text)
+    if not (narrow or text == "auto" or text in DTYPES):
+        flags.drop("kv-cache-dtype", "this type is not known; set inference.kv_precision")
+    return narrow[0].removeprefix("nv") if narrow else DTYPES.get(text)
+
+
+def _server(flags: Flags, *, first_engine: bool) -> dict[str, Any]:
+    chunked, eager = flags.switch("enable-chunked-prefill"), flags.switch("enforce-eager")
+    as_fits = flags.text("max-model-len") in ("auto", "-1")
+    return {
+        "max_model_len": None if as_fits else _readable(flags, "max-model-len"),
+        "max_batch": flags.count("max-num-seqs"),
+        "max_batched_tokens": _readable(flags, "max-num-batched-tokens"),
+        "policy": "continuous" if first_engine and chunked else None,
+        "chunked_prefill": chunked,
+        "prefix_cache": flags.switch("enable-prefix-caching"),
+        "cuda_graphs": False if eager else None,
+        "block_size": flags.count("block-size"),
+        "memory_utilization": flags.share("gpu-memory-utilization"),
+        "kv_capacity": _readable(flags, "kv-cache-memory-bytes", "kv-cache-memory"),
+    }
+
+
+def _readable(flags: Flags, *names: str) -> int | None:
+    """vLLM's short numbers: 1k is 1000, and 1K is 1024."""
+    if (text := flags.text(*names)) is None:
+        return None
+    if not (number := _READABLE.fullmatch(text)):
+        raise flags.error(names, f"{echo(text)} must be a number, like 8192, 8K or 8k.")
+    return round(float(number[1]) * _SCALES[number[2]])
+
+
+def _speculative(flags: Flags, folder: Path) -> dict[str, Any] | None:
+    names = ("speculative-config", "speculative-model", "num-speculative-tokens")
+    config = {"model": flags.text(names[1]), "num_speculative_tokens": flags.count(names[2])}
+    if values := flags.values(names[0]):
+        try:
+            config = parse_yaml(" ".join(values).strip("'"))
+        except ScenarioError:
+            config = {}
+    drafts = isinstance(config, dict) and config.get("method") in (None, "draft_model")
+    draft = (
+        find_checkpoint(str(config.get("model")), folder)
+        if drafts and config.get("model")
+        else None
+    )
+    if draft is None:
+        for name in names:
+            flags.drop(name, "only a draft model of known shape is; see inference.speculative")
+        return None
+    for name in names[:2]:
+        flags.drop(
+            name, "the share of tokens accepted is a guess: inference.speculative.acceptance"
+        )
+    return given({"draft_model": draft.model, "tokens": config.get("num_speculative_tokens")})

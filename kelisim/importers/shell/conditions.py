@@ -1,0 +1,62 @@
+"""The outcome of `[ ... ]` and `[[ ... ]]`, where the words alone decide it; else None."""
+
+import operator
+import re
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+
+from kelisim.importers.shell.gaps import has_gap
+
+_NUMERIC = {f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+_INTEGER = re.compile(r"\s*[-+]?\d{1,18}\s*", re.A)
+
+
+def negated(outcome: bool | None) -> bool | None:
+    return None if outcome is None else not outcome
+
+
+def any_of(outcomes: Iterable[bool | None]) -> bool | None:
+    seen = set(outcomes)
+    return True if True in seen else None if None in seen else False
+
+
+def _all_of(outcomes: Iterable[bool | None]) -> bool | None:
+    return negated(any_of(map(negated, outcomes)))
+
+
+def matches(text: str, pattern: str) -> bool | None:
+    if pattern == "*":
+        return True
+    return None if has_gap(text + pattern) else fnmatchcase(text, pattern)
+
+
+def decide(words: list[str]) -> bool | None:
+    if "(" in words:
+        return None
+    joints: dict[tuple[str, str], Callable[[Iterable[bool | None]], bool | None]] = {
+        ("||", "-o"): any_of,
+        ("&&", "-a"): _all_of,
+    }
+    for names, joined in joints.items():
+        if at := next((n for n, word in enumerate(words) if n and word in names), 0):
+            return joined([decide(words[:at]), decide(words[at + 1 :])])
+    if words[:1] == ["!"]:
+        return negated(decide(words[1:]))
+    return None if any(map(has_gap, words)) else _compare(words)
+
+
+def _compare(words: list[str]) -> bool | None:
+    match words:
+        case [text] | ["-n", text]:
+            return bool(text)
+        case ["-z", text]:
+            return not text
+        case [left, "=" | "==" | "!=" as comparison, right]:
+            return fnmatchcase(left, right) == (comparison != "!=")
+        case [left, comparison, right] if comparison in _NUMERIC:
+            if _INTEGER.fullmatch(left) and _INTEGER.fullmatch(right):
+                return bool(_NUMERIC[comparison](int(left), int(right)))
+            # With an empty side, `[` fails, and `[[` takes it for 0.
+            if not left and _INTEGER.fullmatch(right):
+                return None if _NUMERIC[comparison](0, int(right)) else False
+    return None
