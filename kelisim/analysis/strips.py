@@ -28,6 +28,10 @@ class Strip:
     typical_s: float
     """The median length of its passes, steps or transfers."""
 
+    @property
+    def is_traffic(self) -> bool:
+        return self.labels[0].category in _TRAFFIC
+
     def shares(self, kinds: Sequence[str], edges_s: Times) -> Times:
         """Of each stretch between these edges, the share that each kind takes: a row a kind."""
         codes = [kinds.index(kind_of(label)) for label in self.labels]
@@ -48,7 +52,16 @@ def kind_of(label: Label) -> str:
 
 
 def device_groups(view: TraceView) -> list[Group]:
+    """Each has its passes or steps as its first track."""
     return [g for g in view.groups if g.tracks and g.tracks[0].name in ("compute", "steps")]
+
+
+def span_s(view: TraceView) -> tuple[float, float] | None:
+    """From the start of the first thing that a device does or waits for, to the end of the last."""
+    tracks = [track for group in device_groups(view) for track in group.tracks if len(track.depth)]
+    if not tracks:
+        return None
+    return float(min(t.start_s[0] for t in tracks)), float(max(t.end_s.max() for t in tracks))
 
 
 def strips(groups: Sequence[Group]) -> list[Strip]:

@@ -8,8 +8,7 @@ from kelisim.collector import collection_paused
 from kelisim.errors import ScenarioError
 from kelisim.export.report.page import check_target, write_page
 from kelisim.export.report.parts import Report
-from kelisim.run import job
-from kelisim.run.outcome import Options, Outcome, Progress
+from kelisim.run.outcome import Outcome, Progress
 
 _BUILDERS = {
     "run.outcome.Outcome": "result",
@@ -36,7 +35,9 @@ def report_of(answer: object, *, progress: Progress | None = None, **choices: An
             "Give a result, or the answer of a study such as compare or sweep."
         )
     if isinstance(answer, Outcome) and answer.view:
-        choices["gaps"] = job.gaps(answer.scenario, Options(progress=progress))
+        from kelisim.studies.replays import gaps_of
+
+        choices["gaps"] = gaps_of(answer, progress)
     with collection_paused():
         report: Report = import_module(f"kelisim.export.report.{module}").report(answer, **choices)
     return report
@@ -47,7 +48,7 @@ def write_report(
 ) -> None:
     """Write a result, or a study's answer, as one HTML page that works offline.
 
-    A simulated result is played again for each of its gaps, which takes about as long as `gaps`.
+    A simulated result is played again for each of its gaps, at several times its own cost.
     """
     check_target(path)
     write_page(report_of(answer, progress=progress), path)

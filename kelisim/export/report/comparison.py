@@ -32,13 +32,13 @@ def report(answer: Comparison) -> Report:
         list(_headline(labels, answer.figures)),
         answer.warnings,
         [
-            Section("Settings", [], [differences], ["They are the same."] * (not settings)),
             Section("Figures", figure_charts(labels, answer.figures)),
             Section(
                 "Time and memory",
                 time_and_memory(results),
                 [Table("Terms that moved", ["", *letters], moves, across)],
             ),
+            Section("Settings", [], [differences], ["They are the same."] * (not settings)),
             Section("All figures", tables=[Table("", ["", *letters], figures, across)]),
         ],
     )

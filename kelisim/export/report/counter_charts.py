@@ -1,20 +1,24 @@
 """What rises and falls during a run: memory, links, power, and serving's queue, batch and cache."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from kelisim.analysis import thinning
-from kelisim.analysis.strips import device_groups
+from kelisim.analysis.strips import device_groups, span_s
 from kelisim.analysis.tracks import Counter, Group, TraceView
 from kelisim.export.report import plots
 from kelisim.export.report.palette import series_keys
 from kelisim.export.report.parts import Chart, Key, Width
 from kelisim.units import GIB
 
+LOAD = ("queue", "batch size", "KV use")
+"""Serving's counters. They end at their last change, and the others where the window does."""
 _MOST_LINES = 4
+_LEAST_TOP = 4
+"""Lower, and an axis of requests would have fractions."""
 
 
 class _Kind(NamedTuple):
@@ -28,8 +32,8 @@ class _Kind(NamedTuple):
 _KINDS = {
     "memory": _Kind("Memory over the step", "memory on a device (GiB)", thinning.peaks, 300, GIB),
     "links": _Kind("Use over the step", "use (% of the link's rate)", thinning.means, 100),
-    "power": _Kind("Power over time", "the whole system (kW)", thinning.means, 100, 1e3),
-    "queue": _Kind("Queue", "waiting (requests)", thinning.peaks, 200),
+    "power": _Kind("Power over time", "system power (kW)", thinning.means, 100, 1e3),
+    "queue": _Kind("Queue", "left waiting (requests)", thinning.peaks, 200),
     "batch size": _Kind("Batch", "in a step (requests)", thinning.means, 200),
     "KV use": _Kind("KV cache", "in use (% of the pool)", thinning.peaks, 200),
 }
@@ -72,15 +76,19 @@ def link_use(view: TraceView) -> Iterator[Chart]:
     group = max(device_groups(view), key=lambda each: len(classes(each)), default=None)
     if group and classes(group):
         chart = _lines("links", classes(group), view, None)
-        yield replace(chart, note=f"The fullest link of each class, on {group.name}. {chart.note}")
+        yield replace(
+            chart, note=f"Whichever link of {group.name} is fullest at the time. {chart.note}"
+        )
 
 
 def _lines(
     name: str, counters: Mapping[str, Counter], view: TraceView, limit: Limit | None
 ) -> Chart:
     kind = _KINDS[name]
-    ends_s = (group.tracks[0].end_s.max(initial=0) for group in device_groups(view))
-    until_s = float(max(*ends_s, *(counter.time_s[-1] for counter in counters.values())))
+    span = span_s(view)
+    until_s = max(float(counter.time_s[-1]) for counter in counters.values())
+    if span and name in LOAD:
+        until_s = max(until_s, span[1])
     unit_s, unit = plots.time_unit(until_s)
     keys = [replace(key, glyph="━") for key in series_keys(list(counters))]
     thinned = [kind.thin(counter, until_s, kind.points) for counter in counters.values()]
@@ -97,7 +105,8 @@ def _lines(
         }
         for key, counter in zip(keys, thinned, strict=True)
     ]
-    top = _top(thinned, limit) / kind.unit
+    top = max(limit.value if limit else 0, *(float(each.value.max()) for each in thinned))
+    top = max(top / kind.unit, _LEAST_TOP * (thinned[0].unit == "count")) or 1.0
     figure = plots.figure(
         traces,
         plots.axis(f"time ({unit})", fixedrange=False),
@@ -112,7 +121,3 @@ def _lines(
         *([limit.key] if limit else ()),
     ]
     return Chart(name, kind.title, figure, shown_keys, note * many)
-
-
-def _top(counters: Sequence[Counter], limit: Limit | None) -> float:
-    return max([limit.value if limit else 0, *(float(c.value.max()) for c in counters)]) or 1.0

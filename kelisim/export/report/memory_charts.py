@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from kelisim.analysis.figures import Memory
 from kelisim.export.report import plots
 from kelisim.export.report.palette import MEMORY, NEUTRAL
-from kelisim.export.report.parts import Chart, Key
+from kelisim.export.report.parts import Chart, Key, Width
 from kelisim.export.report.plots import Bar, Piece
 from kelisim.run.outcome import Outcome
 from kelisim.units import GIB, format_memory
@@ -25,15 +25,18 @@ def _pieces(by_kind_bytes: Mapping[str, float]) -> list[Piece]:
     ]
 
 
-def by_kind(memory: Memory) -> Chart:
+def by_kind(memory: Memory, width: Width = "half") -> Chart:
     pieces = _pieces(memory.by_kind_bytes)
-    row = Bar(f"rank {memory.rank}, the fullest", format_memory(memory.peak_bytes), pieces)
-    figure = plots.bars([row], "memory on a device (GiB)", limit=memory.capacity_bytes / GIB)
+    used = f"{format_memory(memory.peak_bytes)} of {format_memory(memory.capacity_bytes)}"
+    row = Bar(f"rank {memory.rank}", used, pieces)
+    figure = plots.bars(
+        [row], "memory on the fullest device (GiB)", limit=memory.capacity_bytes / GIB
+    )
     keys = [Key(f"{each.key.label}, {each.shown}", each.key.colour) for each in pieces]
     note = ""
     if memory.slow_peak_bytes:
         note = f"A device also keeps up to {format_memory(memory.slow_peak_bytes)} in slow memory."
-    return Chart("memory", "Memory at its peak", figure, [*keys, capacity_key(memory)], note)
+    return Chart("memory", "Memory at its peak", figure, [*keys, capacity_key(memory)], note, width)
 
 
 def side_by_side(memories: Mapping[str, Memory]) -> Chart:
@@ -63,13 +66,19 @@ def by_stage(result: Outcome) -> Chart:
         ],
         "hoverinfo": "text",
     }
-    ticked = range(0, len(stages), -(-len(stages) // _MOST_TICKS))
-    names = [plots.text(stages[at].name.removeprefix("stage ")) for at in ticked]
+    names = [stage.name.removeprefix("stage ") for stage in stages]
+    most = _MOST_TICKS if all(map(str.isdecimal, names)) else 2
+    ticked = range(0, len(stages), -(-len(stages) // most))
     figure = plots.figure(
         [trace],
-        plots.axis("stage", tickvals=list(ticked), ticktext=names, showgrid=False),
+        plots.axis(
+            "stage",
+            tickvals=list(ticked),
+            ticktext=[plots.text(names[at]) for at in ticked],
+            showgrid=False,
+        ),
         plots.axis("peak memory (GiB)", range=[0, 1.05 * max(capacity_gib, *peaks_gib)]),
-        220,
+        250,
         shapes=[plots.rule("y", capacity_gib)],
     )
     return Chart("stages", "Each stage's peak", figure, [capacity_key(result.memory)])

@@ -64,8 +64,10 @@ def collective_table(collectives: Sequence[CollectiveUse]) -> Table:
 def topology(machine: LinkMap) -> Iterator[Chart]:
     """Every node and link if the machine is small, and then a bar for each level of links."""
     top = max((level.uses[0][0] for level in machine.levels if level.uses), default=0.0)
-    named = (step / _SHADES_NAMED for step in range(1, _SHADES_NAMED + 1))
-    scale = [Key(f"{top * share:.1%}", shade(share)) for share in named if top]
+    named = (step / _SHADES_NAMED for step in range(_SHADES_NAMED + 1))
+    scale = [
+        Key(f"{top * share:.1%}" if share else "near 0%", shade(share)) for share in named if top
+    ]
     if machine.cables:
         yield _graph(machine, top, scale)
     if machine.levels:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from kelisim.analysis.strips import span_s
 from kelisim.analysis.tracks import TraceView
 from kelisim.export.report import counter_charts, memory_charts, network_charts, plots, time_charts
 from kelisim.export.report.counter_charts import Limit
@@ -12,17 +13,20 @@ from kelisim.export.report.plots import Bar, Piece
 from kelisim.export.report.roofline_chart import kernel_section
 from kelisim.export.report.timeline_chart import timeline
 from kelisim.run.outcome import Gaps, Outcome
-from kelisim.units import format_energy, format_power
+from kelisim.units import format_energy, format_power, format_time
+
+_WHOLE = 0.98
 
 
 def sections(result: Outcome, view: TraceView, gaps: Gaps | None) -> Iterator[Section]:
     if result.request_table:
         yield latency_section(result, result.request_table)
-        counters = ("queue", "batch size", "KV use")
         charts = [
-            c for name in counters for c in counter_charts.by_device(view, name, width="third")
+            c
+            for name in counter_charts.LOAD
+            for c in counter_charts.by_device(view, name, width="third")
         ]
-        yield Section("Load", charts)
+        yield Section("Load", charts, notes=_stretch(result, view))
     yield _timeline(result, view)
     methods = [time_charts.by_method(result)] if result.traffic else []
     yield Section("Time", [time_charts.by_activity(result), *methods])
@@ -38,12 +42,23 @@ def sections(result: Outcome, view: TraceView, gaps: Gaps | None) -> Iterator[Se
 
 def _timeline(result: Outcome, view: TraceView) -> Section:
     chart = timeline(view, training=bool(result.scenario.training))
-    return Section("Timeline", [chart] if chart else [], notes=view.warnings)
+    return Section("Timeline", [chart] if chart else [], notes=_stretch(result, view))
+
+
+def _stretch(result: Outcome, view: TraceView) -> list[str]:
+    """A long serving run keeps only some of its steps, and a window narrows any run."""
+    span = span_s(view)
+    if span is None:
+        return ["No step lies in the window."]
+    if span[1] - span[0] > _WHOLE * result.total_s:
+        return []
+    from_s, until_s, total_s = map(format_time, (*span, result.total_s))
+    return [f"Charts over time cover {from_s} to {until_s} of {total_s}; --window picks a stretch."]
 
 
 def _memory(result: Outcome, view: TraceView) -> Section:
     capacity = Limit(memory_charts.capacity_key(result.memory), result.memory.capacity_bytes)
-    charts = [memory_charts.by_kind(result.memory)]
+    charts = [memory_charts.by_kind(result.memory, "full")]
     charts += counter_charts.by_device(view, "memory", capacity)
     if result.scenario.parallel.pp > 1:
         charts.append(memory_charts.by_stage(result))

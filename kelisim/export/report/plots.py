@@ -2,11 +2,12 @@
 
 import html
 import math
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from kelisim.export.figure_names import named
-from kelisim.export.report.palette import ALARM, GRID, INK, MUTED, SYMBOLS
+from kelisim.export.report.palette import ALARM, GRID, INK, MEMORY, MUTED, SYMBOLS, TIME
 from kelisim.export.report.parts import Figure, Key
 
 Settings = dict[str, Any]
@@ -33,7 +34,7 @@ def rounded(values: Iterable[float], digits: int = 5) -> list[float]:
 
 def time_unit(longest_s: float) -> tuple[float, str]:
     """The unit for an axis that reaches so far, with its length in seconds."""
-    return next((unit for unit in _TIME_UNITS if longest_s >= 2 * unit[0]), _TIME_UNITS[-1])
+    return next((unit for unit in _TIME_UNITS if longest_s >= unit[0]), _TIME_UNITS[-1])
 
 
 def figure_unit(figure: str, values: Iterable[float | None]) -> tuple[str, float]:
@@ -51,6 +52,8 @@ def axis(title: str, **settings: Any) -> Settings:
         "tickfont": {"size": 11, "color": MUTED},
         "gridcolor": GRID,
         "zeroline": False,
+        "ticks": "",
+        "ticklabelstandoff": 3,
         "automargin": True,
         "fixedrange": True,
         "exponentformat": "SI",
@@ -62,10 +65,10 @@ def log_axis(title: str, low: float, high: float, **settings: Any) -> Settings:
     """Plotly's own ticks would show 20 as a small 2, and crowd a narrow chart."""
     ends = math.log10(low), math.log10(high)
     decades = ends[1] - ends[0]
-    ticks = {"dtick": math.ceil(decades / 7)} if decades > 2 else {"minorloglabels": "complete"}
-    if 0.9 < decades <= 2:
-        ticks["dtick"] = "D2"
-    return axis(title, type="log", range=list(ends), **(ticks | settings))
+    ticks: Settings = {"tickformat": ",~g" if low > 1e-3 and high < 1e6 else "~s"}
+    if decades > 0.9:
+        ticks["dtick"] = math.ceil(decades / 7) if decades > 2.2 else "D2"
+    return axis(title, type="log", range=list(ends), minorloglabels="complete", **ticks, **settings)
 
 
 def figure(
@@ -86,6 +89,7 @@ def figure(
             "showlegend": False,
             "hovermode": "closest",
             "hoverlabel": {"bgcolor": "white", "bordercolor": MUTED, "font": {"color": INK}},
+            "modebar": {"bgcolor": "rgba(0,0,0,0)", "color": "#a9b1bd", "activecolor": MUTED},
             "dragmode": "zoom" if zooms else False,
             **layout,
         },
@@ -108,7 +112,11 @@ def points(
     }
 
 
-def rule(along: str, at: float, colour: str = ALARM, dash: str = "dash") -> Settings:
+def colour_scale(colours: Sequence[str]) -> list[list[float | str]]:
+    return [[at / (len(colours) - 1), colour] for at, colour in enumerate(colours)]
+
+
+def rule(along: str, at: float, colour: str = ALARM, dash: str = "6px,3px") -> Settings:
     """A shape across the whole plot, at a value of the `x` or `y` axis."""
     across = "y" if along == "x" else "x"
     return {
@@ -149,31 +157,6 @@ def bars(rows: Sequence[Bar], title: str, *, reach: float = 0, limit: float = 0)
     The axis goes at least to `reach`, and a `limit` is ruled across it.
     """
     longest = max([reach, limit, *(sum(piece.size for piece in row.pieces) for row in rows)])
-    placed = [(at, row, piece) for at, row in enumerate(rows) for piece in row.pieces]
-    trace = {
-        "type": "bar",
-        "orientation": "h",
-        "x": [piece.size for _, _, piece in placed],
-        "y": [at for at, _, _ in placed],
-        "width": 0.42,
-        "marker": {
-            "color": [piece.key.colour for _, _, piece in placed],
-            "line": {"width": 0},
-            "pattern": {
-                "shape": ["/" * piece.hatched for _, _, piece in placed],
-                "fillmode": "overlay",
-                "fgcolor": "white",
-                "fgopacity": 0.85,
-                "size": 6,
-                "solidity": 0.55,
-            },
-        },
-        "hovertext": [
-            text(row.label * (row.label != piece.key.label), f"{piece.key.label}: {piece.shown}")
-            for _, row, piece in placed
-        ],
-        "hoverinfo": "text",
-    }
     above = {"xref": "paper", "yanchor": "bottom", "borderpad": 0, "bgcolor": "white"}
     labels = [
         label(words, x, at - 0.24, xanchor=anchor, font={"color": colour}, **above)
@@ -185,15 +168,38 @@ def bars(rows: Sequence[Bar], title: str, *, reach: float = 0, limit: float = 0)
         if words
     ]
     return figure(
-        [trace],
+        _bar_traces(rows),
         axis(title, range=[0, (longest or 1) * (1.01 if limit else 1)]),
         axis("", visible=False, range=[len(rows) - 0.66, -0.66]),
         _BAR_ROW_PX * len(rows) + _AXIS_PX,
-        barmode="stack",
+        barmode="overlay",
         annotations=labels,
-        shapes=[rule("x", limit)] * bool(limit),
+        shapes=[rule("x", limit) | {"y1": 1 - 0.36 / len(rows)}] * bool(limit),
     )
 
 
+def _bar_traces(rows: Sequence[Bar]) -> Iterator[Settings]:
+    alike: dict[tuple[str, bool], list[tuple[int, float, float, str]]] = defaultdict(list)
+    for at, (name, _, pieces) in enumerate(rows):
+        start = 0.0
+        for key, size, shown, hatched in pieces:
+            hover = text(name * (name != key.label), f"{key.label}: {shown}")
+            alike[key.colour, hatched].append((at, start, size, hover))
+            start += size
+    for (colour, hatched), own in alike.items():
+        columns = map(list, zip(*own, strict=True))
+        hatching = {"pattern": {"shape": "/", "size": 6, "solidity": 0.4}} if hatched else {}
+        yield {
+            "type": "bar",
+            "orientation": "h",
+            **dict(zip(("y", "base", "x", "hovertext"), columns, strict=True)),
+            "width": 0.42,
+            "marker": {"color": colour, "line": {"width": 0}, **hatching},
+            "hoverinfo": "text",
+        }
+
+
 def keys_of(rows: Iterable[Bar]) -> list[Key]:
-    return list(dict.fromkeys(piece.key for row in rows for piece in row.pieces))
+    """In the order in which the pieces are stacked."""
+    used = dict.fromkeys(piece.key for row in rows for piece in row.pieces)
+    return [key for key in dict.fromkeys([*TIME.values(), *MEMORY.values(), *used]) if key in used]

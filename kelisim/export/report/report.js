@@ -5,6 +5,9 @@
 window.kelisimReport = (() => {
   const ZOOM_BUTTONS = [["zoom2d", "pan2d", "zoomIn2d", "zoomOut2d", "resetScale2d"]];
   const LEAST_SECTIONS_LISTED = 4;
+  const MOST_FIGURES_ACROSS = 5;
+  const LONG_VALUE = 16;
+  const LONG_CELL = 28;
   const undoers = new WeakMap();
 
   function make(tag, className, ...children) {
@@ -22,19 +25,28 @@ window.kelisimReport = (() => {
     return node;
   }
 
-  function headline({ label, value, note, tone }) {
+  function figure({ label, value, note, tone }) {
     return make(
       "div",
       `kr-figure ${tone ? `kr-${tone}` : ""}`,
       words("dt", "", label),
-      words("dd", "kr-value", value),
+      words("dd", `kr-value ${value.length > LONG_VALUE ? "kr-long" : ""}`, value),
       words("dd", "kr-note", note),
     );
   }
 
+  /** In rows of about one length. */
+  function headline(figures) {
+    const node = make("dl", "kr-headline", ...figures.map(figure));
+    const rows = Math.ceil(figures.length / MOST_FIGURES_ACROSS);
+    node.style.setProperty("--kr-across", Math.max(2, Math.ceil(figures.length / rows)));
+    return node;
+  }
+
   function table({ title, columns, rows, align, note, width, folded }) {
+    const look = (cell, i) => `kr-${align[i]} ${cell.length > LONG_CELL ? "kr-long" : ""}`;
     const line = (tag, cells) =>
-      make("tr", "", ...cells.map((cell, i) => words(tag, `kr-${align[i]}`, cell || " ")));
+      make("tr", "", ...cells.map((cell, i) => words(tag, look(cell, i), cell || " ")));
     const body = make("tbody");
     rows.forEach((row) => body.append(line("td", row)));
     const grid = make("table", "", make("thead", "", line("th", columns)), body);
@@ -74,6 +86,7 @@ window.kelisimReport = (() => {
       const hides = this.chart.figure.data.some((trace) => trace.legendgroup === label);
       const mark = words("span", "kr-glyph", glyph);
       mark.style.color = colour;
+      mark.dataset.glyph = glyph;
       mark.setAttribute("aria-hidden", "true");
       const node = make(hides ? "button" : "span", "kr-key", mark, words("span", "", label));
       if (hides) {
@@ -108,6 +121,8 @@ window.kelisimReport = (() => {
       if (!this.node.clientWidth) return;
       const first = !this.layout;
       this.layout ??= structuredClone(this.chart.figure.layout);
+      // Under a finger, a chart that zooms by dragging would keep the page from scrolling.
+      if (first && matchMedia("(pointer: coarse)").matches) this.layout.dragmode = false;
       this.layout.width = this.width = this.node.clientWidth;
       this.close = this.hasRoom();
       Plotly.react(this.node, this.traces(), (this.layout = { ...this.layout }), {
@@ -185,7 +200,7 @@ window.kelisimReport = (() => {
         "article",
         "kelisim-report",
         make("header", "", words("h1", "", report.title), words("p", "", report.subtitle)),
-        report.headline.length && make("dl", "kr-headline", ...report.headline.map(headline)),
+        report.headline.length && headline(report.headline),
         warnings.length && make("ul", "kr-warnings", ...warnings),
         contents(report.sections, sections),
         ...sections,

@@ -36,6 +36,8 @@ def _subtitle(result: Outcome) -> str:
         system = scenario.system
         parts.insert(1, f"{scenario.model.name} on {system.devices:,} x {system.device.name}")
     parts.append("played on the timeline" if result.events else "estimated by the closed forms")
+    if result.expected_error:
+        parts.append(f"mean error on measured runs {result.expected_error:.0%}")
     return " · ".join(parts)
 
 
@@ -79,15 +81,21 @@ def _common(result: Outcome) -> Iterator[Headline]:
         yield Headline("Memory", "Fits", used, "good")
     else:
         yield Headline("Memory", "Does not fit", used, "bad")
-    of = " a step" * bool(result.scenario.training)
+    of, counted = ("per step", "") if result.scenario.training else ("of the run", ", in or out")
     each_j, million = (
         shown(f, getattr(result, f)) for f in ("energy_per_token_j", "cost_per_token_usd")
     )
-    yield Headline(f"Energy{of}", shown("energy_j", result.energy_j), f"{each_j} a token")
-    yield Headline(f"Cost{of}", shown("cost_usd", result.cost_usd), f"{million} a million tokens")
+    yield Headline(
+        f"Energy {of}", shown("energy_j", result.energy_j), f"{each_j} per token{counted}"
+    )
+    basis = result.scenario.system.costs.basis
+    yield Headline(
+        f"Cost {of}", shown("cost_usd", result.cost_usd), f"{million} per million tokens, {basis}"
+    )
 
 
 def _largest_gap(gaps: Gaps) -> Iterator[Headline]:
     for cause in gaps.causes[:1]:
         gain = f"{format_time(cause.gain_s)} ({cause.gain_s / gaps.total_s:.1%}) faster without it"
-        yield Headline("Largest gap", time_key(cause.cause).label, gain)
+        label = time_key(cause.cause).label
+        yield Headline("Largest gap", label[0].upper() + label[1:], gain)

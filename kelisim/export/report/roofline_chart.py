@@ -1,7 +1,7 @@
 """Every kernel under the device's roofs."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from kelisim.analysis.ceilings import Ceilings, KernelPoint, ceilings, kernel_points
 from kelisim.export.report import plots
@@ -19,10 +19,13 @@ _BOUNDS = {
     "launch": "its launch",
 }
 _DASHES = {"solid": "━", "dash": "╍", "dot": "┈"}
-_SMALLEST_PX, _WHOLE_PX = 6, 76
+_LOWER_ROOFS = ("#b9c1cc", "#74808f")
+_SMALLEST_PX, _WHOLE_PX = 7, 90
 _LISTED = 8
 _HEIGHT_PX = 360
 _MEGA, _GIGA, _TERA = 1e6, 1e9, 1e12
+
+_Place = Callable[[KernelPoint], tuple[float, float]]
 
 
 def kernel_section(result: Outcome) -> Section:
@@ -65,23 +68,28 @@ def _roofline(points: Sequence[KernelPoint], roofs: Ceilings) -> Chart:
     intensities = [*ridges, *filter(None, (point.flops_per_byte for point in points))]
     left, right = min(min(ridges) / 20, min(intensities) / 3), max(intensities) * 4
     floor = min([left * min(roofs.bytes_per_s.values()), *(p.flops_per_s / 3 for p in points)])
-    lines, names = [], []
-    keys, marks = _marks(points, lambda p: (p.flops_per_byte or right, p.flops_per_s / _TERA))
+    lines = []
+
+    def place(point: KernelPoint) -> tuple[float, float]:
+        return point.flops_per_byte or right, point.flops_per_s / _TERA
+
+    keys, marks = _marks(points, place)
     for (name, rate), dash in zip(reversed(roofs.bytes_per_s.items()), _DASHES, strict=False):
         keys.append(Key(f"{name}, {format_bandwidth(rate)}", INK, _DASHES[dash]))
         lines.append(_roof([left, top / rate], [left * rate / _TERA, top / _TERA], dash))
-    for name, rate in roofs.flops_per_s.items():
-        lines.append(_roof([rate / fastest, right], [rate / _TERA] * 2, "solid", rate == top))
-        words, y = f"{name}, {format_flop_rate(rate)}", math.log10(rate / _TERA)
-        corner = {"xref": "paper", "xanchor": "right", "yanchor": "bottom"}
-        clear = {"yshift": 10} if rate == top else {}
-        names.append(plots.label(words, 1, y, font={"size": 11, "color": MUTED}, **corner, **clear))
+    (name, _), *lower = roofs.flops_per_s.items()
+    lines.append(_roof([top / fastest, right], [top / _TERA] * 2))
+    for (other, rate), colour in zip(reversed(lower), _LOWER_ROOFS, strict=False):
+        keys.append(Key(f"{other}, {format_flop_rate(rate)}", colour, _DASHES["solid"]))
+        lines.append(_roof([rate / fastest, right], [rate / _TERA] * 2, colour=colour))
+    corner = {"xref": "paper", "xanchor": "right", "yanchor": "bottom", "yshift": 12}
+    peak = plots.label(f"{name}, {format_flop_rate(top)}", 1, math.log10(top / _TERA), **corner)
     figure = plots.figure(
         [*lines, *marks],
         plots.log_axis("intensity (FLOP/byte of main memory)", left, right, fixedrange=False),
-        plots.log_axis("arithmetic (TFLOP/s)", floor / _TERA, 3 * top / _TERA, fixedrange=False),
+        plots.log_axis("arithmetic (TFLOP/s)", floor / _TERA, 4 * top / _TERA, fixedrange=False),
         _HEIGHT_PX,
-        annotations=names,
+        annotations=[peak, *_largest(points, place)],
     )
     note = "A mark's area follows its share of the time. The roofs are peak rates, without losses."
     return Chart("roofline", "Roofline", figure, keys, note)
@@ -101,18 +109,16 @@ def _streaming(points: Sequence[KernelPoint], bytes_per_s: float) -> Chart:
         shapes=[plots.rule("y", bytes_per_s / _GIGA, INK, "solid")],
     )
     keys.append(Key(f"main memory, {format_bandwidth(bytes_per_s)}", INK, _DASHES["solid"]))
-    note = "Norms, activations and the like. No FLOPs are counted, so a log scale has no place for them."
+    note = "Norms, activations and the like: no FLOPs are counted, so they are not on the roofline."
     return Chart("streaming", "Kernels that only move bytes", figure, keys, note)
 
 
-def _roof(x: list[float], y: list[float], dash: str, main: bool = True) -> Settings:
-    line = {"color": INK if main else MUTED, "width": 1.5 if main else 1, "dash": dash}
+def _roof(x: list[float], y: list[float], dash: str = "solid", colour: str = INK) -> Settings:
+    line = {"color": colour, "width": 1.5, "dash": dash}
     return {"type": "scatter", "mode": "lines", "x": x, "y": y, "line": line, "hoverinfo": "skip"}
 
 
-def _marks(
-    points: Sequence[KernelPoint], place: Callable[[KernelPoint], tuple[float, float]]
-) -> tuple[list[Key], list[Settings]]:
+def _marks(points: Sequence[KernelPoint], place: _Place) -> tuple[list[Key], list[Settings]]:
     """What binds a kernel has the same mark in every report."""
     bounds = dict.fromkeys([*_BOUNDS.values(), *map(_bound, points)])
     keys, traces = [], []
@@ -124,6 +130,15 @@ def _marks(
             keys.append(key)
             traces.append(plots.points(key, x, y, list(map(_about, own)), **look))
     return keys, traces
+
+
+def _largest(points: Sequence[KernelPoint], place: _Place) -> Iterator[Settings]:
+    """The name of the kernel that takes most time; more would cover one another."""
+    for point in sorted(points, key=lambda point: -point.share)[:1]:
+        x, y = map(math.log10, place(point))
+        line = {"showarrow": True, "arrowhead": 0, "arrowwidth": 1, "arrowcolor": MUTED}
+        words = f"{point.use.name}, {point.share:.0%}"
+        yield plots.label(words, x, y, ax=0, ay=36, font={"size": 11}, bgcolor="white", **line)
 
 
 def _about(point: KernelPoint) -> str:

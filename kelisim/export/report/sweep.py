@@ -9,7 +9,7 @@ from kelisim.errors import ScenarioError, unknown
 from kelisim.export import study_tables
 from kelisim.export.figure_names import named, shown, shown_with_unit
 from kelisim.export.report import plots, time_charts
-from kelisim.export.report.palette import MUTED, SCALE, SYMBOLS, series_keys
+from kelisim.export.report.palette import INK, MUTED, SCALE, SYMBOLS, series_keys
 from kelisim.export.report.parts import Chart, Headline, Report, Section, Table
 from kelisim.studies.figures import FIGURES, leading
 from kelisim.studies.sweep import Row, Sweep
@@ -34,6 +34,7 @@ _BEST = {
 _MOST_TICKS, _MOST_LABELLED_CELLS, _MOST_BARS = 12, 200, 24
 _MOST_POINTS_OF_MANY_CHARTS = 2000
 _CELL_PX = (76, 40)
+_UNDER_TEXT = ("#f0f5fc", "#6ea6e6")
 _LOG_PAST = 8
 
 
@@ -59,8 +60,9 @@ def report(sweep: Sweep, metric: str | None = None, kind: str | None = None) -> 
     draw = _heat_map if kind == "heatmap" or (kind is None and len(keys) == 2) else _lines
     lacking = [f"no point has a {metric} to draw."] if metric and metric not in known else []
     return Report(
-        f"A sweep of {' and '.join(keys)}",
-        f"{len(sweep.rows):,} points" + ", each with its own best plan" * sweep.best_plan,
+        f"A sweep of {' and '.join(_short(key, keys) for key in keys)}",
+        f"{len(sweep.rows):,} points over {' and '.join(keys)}"
+        + ", each with its own best plan" * sweep.best_plan,
         list(_headline(sweep, keys, leading(known))),
         [*sweep.warnings, *lacking],
         [
@@ -83,8 +85,15 @@ def report(sweep: Sweep, metric: str | None = None, kind: str | None = None) -> 
     )
 
 
+def _short(key: str, keys: Sequence[str]) -> str:
+    last = key.rpartition(".")[2]
+    return last if sum(f".{each}".endswith(f".{last}") for each in keys) == 1 else key
+
+
 def _point(row: Row, keys: Sequence[str]) -> str:
-    return ", ".join(as_text(row[key]) for key in keys)
+    """A name or a quantity with its unit speaks for itself, and a bare value does not."""
+    own = ((_short(key, keys), row[key]) for key in keys)
+    return ", ".join(v if isinstance(v, str) else f"{key} {as_text(v)}" for key, v in own)
 
 
 def _headline(sweep: Sweep, keys: Sequence[str], figures: Sequence[str]) -> Iterator[Headline]:
@@ -94,7 +103,7 @@ def _headline(sweep: Sweep, keys: Sequence[str], figures: Sequence[str]) -> Iter
     for figure, (word, best) in _BEST.items():
         if figure in figures and fitting:
             row = best(fitting, key=lambda row: row[figure] or 0)
-            where = ", ".join(f"{key} {as_text(row[key])}" for key in keys)
+            where = ", ".join(f"{_short(key, keys)} {as_text(row[key])}" for key in keys)
             label = f"{word} {named(figure).label}"
             yield Headline(label, shown_with_unit(figure, row[figure]), where)
 
@@ -108,9 +117,7 @@ def _breakdowns(sweep: Sweep, keys: Sequence[str]) -> Iterator[Chart]:
         if row["status"] == "ok"
     }
     if 0 < len(totals) <= _MOST_BARS:
-        yield time_charts.breakdowns(
-            "time", f"Where the time goes, by {' and '.join(keys)}", totals
-        )
+        yield time_charts.breakdowns("time", "Where the time goes", totals)
 
 
 def _key_axis(
@@ -186,10 +193,10 @@ def _heat_map(sweep: Sweep, keys: Sequence[str], figure: str) -> Chart:
         "z": [[value and value * scale for value in line] for line in cells],
         "text": [["" if v is None else shown(figure, v) for v in line] for line in cells],
         "texttemplate": "%{text}" * labelled,
-        "textfont": {"size": 11},
+        "textfont": {"size": 11, "color": INK},
         "hovertext": [[_hover(row, keys, figure) for row in line] for line in grid],
         "hoverinfo": "text",
-        "colorscale": [[at / (len(SCALE) - 1), colour] for at, colour in enumerate(SCALE)],
+        "colorscale": plots.colour_scale(_UNDER_TEXT if labelled else SCALE),
         "showscale": not labelled,
         "colorbar": {"thickness": 10, "outlinewidth": 0, "exponentformat": "SI"},
         "xgap": 2 * labelled,
@@ -197,7 +204,7 @@ def _heat_map(sweep: Sweep, keys: Sequence[str], figure: str) -> Chart:
     }
     blanks = [
         plots.label(
-            "no fit" if row["status"] == "ok" else row["status"],
+            "too large" if row["status"] == "ok" else row["status"],
             *divmod(index, len(up)),
             font={"size": 11, "color": MUTED},
         )
@@ -215,7 +222,7 @@ def _heat_map(sweep: Sweep, keys: Sequence[str], figure: str) -> Chart:
         figure,
         named(figure).title,
         drawn,
-        note=f"Darker is more {title}.",
+        note=f"Colour is {title}: darker is more.",
         least_px=least_px,
         width="full" if least_px > 560 else "half",
     )

@@ -51,7 +51,7 @@ def by_method(result: Outcome) -> Chart:
             Piece(key, time.exposed_s / unit_s, f"{exposed} exposed"),
             Piece(key, time.hidden_s / unit_s, f"{hidden} hidden", hatched=True),
         ]
-        rows.append(Bar(key.label, f"{exposed} exposed", pieces))
+        rows.append(Bar(key.label.removesuffix(" traffic"), f"{exposed} exposed", pieces))
     return Chart(
         "methods",
         "Communication by parallel method",
@@ -94,7 +94,7 @@ def against_analytic(result: Outcome, analytic: Totals) -> Section:
 
 
 def gap_section(result: Outcome, gaps: Gaps) -> Section:
-    notes = []
+    notes = [warning for warning in gaps.warnings if warning not in result.warnings]
     if format_time(gaps.total_s) != format_time(result.total_s):
         notes.append(f"These come from folded runs, which take {format_time(gaps.total_s)}.")
     if not gaps.causes:
@@ -132,7 +132,7 @@ def gap_section(result: Outcome, gaps: Gaps) -> Section:
 
 
 def _gains(gaps: Gaps) -> Chart:
-    unit_s, unit = plots.time_unit(gaps.causes[0].gain_s)
+    unit_s, unit = plots.time_unit(gaps.causes[0].gain_s or gaps.total_s)
     rows = [
         Bar(
             time_key(each.cause).label,
@@ -145,5 +145,5 @@ def _gains(gaps: Gaps) -> Chart:
         "gaps",
         "What removing each cause would gain",
         plots.bars(rows, f"time gained ({unit})"),
-        note="Each gain is from playing the run again without that one cause. They do not add up.",
+        note="Each gain is from a run without that one cause, so the gains need not add up.",
     )

@@ -8,7 +8,7 @@ import numpy as np
 from kelisim.analysis.strips import NOTHING, Strip, device_groups, kind_of, strips
 from kelisim.analysis.tracks import Label, TraceView
 from kelisim.export.report import plots
-from kelisim.export.report.palette import TIME, time_key
+from kelisim.export.report.palette import INK, TIME, time_key
 from kelisim.export.report.parts import Chart, Closer, Key
 
 _MOST_ROWS, _MOST_TICKS = 128, 32
@@ -16,7 +16,7 @@ _MOST_CELLS = 180_000
 """At about 20 bytes each, beside plotly's 4.7 MB, these keep a page under 10 MB."""
 _COLUMNS = 200
 _LEAST_PASS_PX = 1.5
-_ROW_PX, _PLOT_PX = (8, 32), 300
+_ROW_PX, _PLOT_PX = (8, 42), 260
 _MARGINS = {"l": 4, "r": 12, "t": 26, "b": 50}
 _TINT = 0.14
 
@@ -38,8 +38,8 @@ def timeline(view: TraceView, *, training: bool) -> Chart | None:
         plots.axis(
             "",
             range=[len(rows), 0],
-            tickvals=[at + 0.45 for at in ticked],
-            ticktext=[plots.text(plots.clipped(rows[at].name, 22)) + " " for at in ticked],
+            tickvals=[at + _filled_px(rows[at], row_px) / row_px / 2 for at in ticked],
+            ticktext=[_name(rows[at]) for at in ticked],
             showgrid=False,
         ),
         row_px * len(rows) + _MARGINS["t"] + _MARGINS["b"],
@@ -64,6 +64,11 @@ def timeline(view: TraceView, *, training: bool) -> Chart | None:
     )
 
 
+def _name(row: Strip) -> str:
+    name = plots.text(plots.clipped(row.name, 22))
+    return name if row.is_traffic else f'<span style="color:{INK}">{name}</span>'
+
+
 def _key(kind: str) -> Key:
     """The legend names the bubble once; pointing at a gap tells its cause."""
     return TIME["bubble"] if time_key(kind).colour == TIME["bubble"].colour else time_key(kind)
@@ -80,7 +85,7 @@ def _colouring(kinds: Sequence[str]) -> dict[str, Any]:
     colours = [each for colour in own for each in (colour, _tinted(colour))]
     return {
         "type": "heatmap",
-        "colorscale": [[at / (len(colours) - 1), colour] for at, colour in enumerate(colours)],
+        "colorscale": plots.colour_scale(colours),
         "zmin": 0,
         "zmax": len(colours) - 1,
         "showscale": False,
@@ -101,10 +106,10 @@ def _from_afar(
 ) -> dict[str, Any]:
     """Each column of a row is a stack of its kinds, by their shares, a pixel to a cell."""
     edges_s = np.linspace(*span_s, _COLUMNS + 1)
-    filled_px = _filled_px(row_px)
-    heights = (np.arange(filled_px)[::-1, None, None] + 0.5) / filled_px
     z: list[list[int | None]] = []
     for row in rows:
+        filled_px = _filled_px(row, row_px)
+        heights = (np.arange(filled_px)[::-1, None, None] + 0.5) / filled_px
         reached = (row.shares(kinds, edges_s).cumsum(axis=0) <= heights).sum(axis=1)
         z += map(_values, np.where(reached < len(kinds), 2 * reached, NOTHING))
         z += [[None] * _COLUMNS] * (row_px - filled_px)
@@ -112,8 +117,8 @@ def _from_afar(
     return _colouring(kinds) | place | {"z": z, "hoverinfo": "skip"}
 
 
-def _filled_px(row_px: int) -> int:
-    return row_px - max(1, row_px // 7)
+def _filled_px(row: Strip, row_px: int) -> int:
+    return row_px // 2 if row.is_traffic else row_px - max(1, row_px // 7)
 
 
 def _from_close_by(
@@ -132,7 +137,7 @@ def _from_close_by(
             colouring
             | {
                 "x": plots.rounded(row.edges_s / unit_s, 8),
-                "y": [at, at + _filled_px(row_px) / row_px],
+                "y": [at, at + _filled_px(row, row_px) / row_px],
                 "z": [_values(cells + in_run % 2 * (cells >= 0))],
                 "text": np.array([*said, 0])[row.label_index].tolist(),
                 "customdata": [plots.rounded(np.diff(row.edges_s) * 1e3, 3)],
@@ -140,12 +145,8 @@ def _from_close_by(
                 "hovertemplate": "%{fullData.name}<br>%{text}<br>%{customdata:,} ms<extra></extra>",
             }
         )
-    typical_s = float(np.median([row.typical_s for row in rows if not _moves(row)]))
+    typical_s = float(np.median([row.typical_s for row in rows if not row.is_traffic]))
     return Closer(_LEAST_PASS_PX * unit_s / typical_s, traces, list(texts))
-
-
-def _moves(row: Strip) -> bool:
-    return row.labels[0].category not in ("pass", "step")
 
 
 def _about(label: Label) -> str:

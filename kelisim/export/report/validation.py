@@ -33,7 +33,7 @@ def accuracy_report(
         _panel(name, own, summary[name].all, devices) for name, own in predicted.items() if own
     ]
     wholes = [[name, *_cells(errors.all)] for name, errors in summary.items()]
-    note = "A value that cannot be predicted counts as 100% off. A bias above zero is too slow or too large."
+    note = "What is not predicted counts as 100% off. A bias above zero is too slow or too large."
     return Report(
         title,
         f"{len(rows):,} measured values",
