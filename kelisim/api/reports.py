@@ -13,6 +13,7 @@ from kelisim.run.outcome import Outcome, Progress
 _BUILDERS = {
     "run.outcome.Outcome": "result",
     "studies.compare.Comparison": "comparison",
+    "studies.lifetime.answer.Lifespan": "lifetime",
     "studies.measured.calibrate.Calibration": "calibration",
     "studies.measured.validate.Validated": "validation",
     "studies.search.answer.Search": "search",

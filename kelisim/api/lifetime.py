@@ -1,0 +1,41 @@
+"""A system's life."""
+
+import os
+from dataclasses import dataclass
+
+from kelisim.run.outcome import Progress
+from kelisim.scenario.catalog_files import CatalogFiles
+from kelisim.scenario.loading import Overrides
+from kelisim.studies.lifetime import study
+from kelisim.studies.lifetime.answer import Lifespan
+from kelisim.studies.lifetime.loading import PlanSource, load_plan, named_files
+
+__all__ = ["Lifetime", "lifetime", "load_plan", "named_files"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lifetime(Lifespan):
+    """The figures of a system's life, as attributes; `to_dict` gives the JSON form."""
+
+    def write_trace(self, path: str | os.PathLike[str], *, format: str | None = None) -> list[str]:
+        """Write the life for Perfetto, and return any warnings about what it leaves out."""
+        from kelisim.export.traces import write_trace
+        from kelisim.studies.lifetime.view import lifetime_view
+
+        view = lifetime_view(self)
+        write_trace(view, path, format)
+        return list(view.warnings)
+
+
+def lifetime(
+    plan: PlanSource,
+    overrides: Overrides = (),
+    *,
+    catalog: CatalogFiles = None,
+    progress: Progress | None = None,
+) -> Lifetime:
+    """Play a plan's workloads on its one system for years, with failures and checkpoints.
+
+    `plan` is a file or a mapping. `overrides` and `catalog` are as for `load`.
+    """
+    return Lifetime(**vars(study.lifetime(load_plan(plan, overrides, catalog=catalog), progress)))

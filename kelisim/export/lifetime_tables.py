@@ -1,0 +1,172 @@
+"""A system's life in words and rows, for the terminal and for the report."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from rich.console import RenderableType
+
+from kelisim.export import grids
+from kelisim.studies.lifetime.answer import (
+    Bill,
+    Lifespan,
+    ServingLife,
+    Spread,
+    TrainingLife,
+    WorkloadLife,
+)
+from kelisim.studies.lifetime.times import format_duration
+from kelisim.studies.lifetime.view import PHASE_NAMES
+from kelisim.units import DAY_S, format_bytes, format_energy, format_money, format_power
+
+_LARGE = ((1e15, "quadrillion"), (1e12, "trillion"), (1e9, "billion"), (1e6, "million"))
+_NONE = "-"
+
+
+class Rows(NamedTuple):
+    columns: list[str]
+    rows: list[list[str]]
+
+    @property
+    def align(self) -> str:
+        return "l" + "r" * (len(self.columns) - 1)
+
+
+def renderables(answer: Lifespan) -> Iterator[RenderableType]:
+    yield grids.heading(answer.title)
+    yield grids.pairs(summary(answer))
+    for each in (schedule(answer), training(answer), serving(answer), spreads(answer)):
+        if each.rows:
+            yield grids.table(*each, each.align)
+
+
+def format_count(count: float) -> str:
+    scale, word = next((step for step in _LARGE if count >= step[0]), (1, ""))
+    return f"{count / scale:,.4g} {word}" if word else f"{count:,.0f}"
+
+
+def percent(share: float | None) -> str:
+    """With enough digits to tell the nines apart."""
+    if share is None:
+        return _NONE
+    return f"{share:.{3 if 0.999 < share < 1 - 1e-9 else 2 if 0.99 < share <= 0.999 else 1}%}"
+
+
+def machine(answer: Lifespan) -> str:
+    system = answer.plan.system
+    life = format_duration(answer.duration_s)
+    return f"{system.devices:,} x {system.device.name}, {system.costs.basis}, for {life}"
+
+
+def cost_parts(bill: Bill) -> str:
+    return ", ".join(f"{part} {format_money(usd)}" for part, usd in bill.cost_by_part_usd.items())
+
+
+def summary(answer: Lifespan) -> Iterator[tuple[str, str]]:
+    yield "system", machine(answer)
+    done = {"trained": answer.tokens_trained, "served": answer.tokens_served}
+    yield "tokens", ", ".join(f"{format_count(n)} {how}" for how, n in done.items() if n) or "none"
+    yield "devices", f"{percent(answer.allocation)} held, {percent(answer.availability)} available"
+    yield "failures", f"{answer.failures:,}"
+    mean_w = answer.energy_j / answer.duration_s
+    yield "energy", f"{format_energy(answer.energy_j)}, {format_power(mean_w)} on average"
+    yield "cost", f"{format_money(answer.cost_usd)}: {cost_parts(answer)}"
+    if answer.price_usd and answer.cost_by_part_usd["hardware"] < 0.9999 * answer.price_usd:
+        years = answer.plan.system.costs.years
+        yield "price", f"{format_money(answer.price_usd)}, written off over {years:g} years"
+
+
+def schedule(answer: Lifespan) -> Rows:
+    def day(time_s: float | None) -> str:
+        return _NONE if time_s is None else f"{time_s / DAY_S:,.1f}"
+
+    def bill(each: Bill) -> list[str]:
+        return [format_energy(each.energy_j), format_money(each.cost_usd)]
+
+    rows = [
+        [each.name, f"{each.devices:,}", day(each.start_s), day(each.end_s), *bill(each)]
+        for each in answer.workloads
+    ]
+    rows.append(["(idle)", "", "", "", *bill(answer.idle)])
+    return Rows(["workload", "devices", "from day", "to day", "energy", "cost"], rows)
+
+
+def training(answer: Lifespan) -> Rows:
+    runs = [each for each in answer.workloads if isinstance(each, TrainingLife)]
+    return _side_by_side("training", runs, _training)
+
+
+def serving(answer: Lifespan) -> Rows:
+    services = [each for each in answer.workloads if isinstance(each, ServingLife)]
+    return _side_by_side("serving", services, _serving)
+
+
+def spreads(answer: Lifespan) -> Rows:
+    """Of what luck moves most."""
+    shown: dict[str, tuple[str, Callable[[float], str]]] = {
+        "time_to_train_s": ("time to train", format_duration),
+        "goodput": ("goodput", percent),
+    }
+
+    def row(label: str, spread: Spread, write: Callable[[float], str]) -> list[str]:
+        return [label, *map(write, (spread.low, spread.mean, spread.high))]
+
+    rows = [
+        row(f"{each.name}: {label}", each.spread[name], write)
+        for each in answer.workloads
+        for name, (label, write) in shown.items()
+        if name in each.spread
+    ]
+    rows += [
+        row(f"{each.name}: availability", each.spread["availability"], percent)
+        for each in answer.workloads
+        if each.kind == "serving" and "availability" in each.spread
+    ]
+    return Rows([f"over {answer.plan.plan.seeds} seeds", "lowest", "mean", "highest"], rows)
+
+
+def _side_by_side(
+    kind: str, workloads: Sequence[WorkloadLife], figures: Callable[[Any], dict[str, str]]
+) -> Rows:
+    columns = [figures(each) for each in workloads]
+    rows = [[label, *(own[label] for own in columns)] for label in (columns or [{}])[0]]
+    return Rows([kind, *(each.name for each in workloads)], rows)
+
+
+def _common(workload: WorkloadLife) -> dict[str, str]:
+    per_token = workload.cost_per_token_usd
+    return {
+        "queued for": format_duration(workload.queued_s),
+        "tokens": format_count(workload.tokens),
+        "cost of a million": _NONE if per_token is None else format_money(1e6 * per_token),
+        "failures": f"{workload.failures:,}",
+        "availability": percent(workload.availability),
+    }
+
+
+def _training(run: TrainingLife) -> dict[str, str]:
+    checkpoints, total_s = run.checkpoints, sum(run.breakdown_s.values())
+    losses = {
+        f"  {PHASE_NAMES[phase]}": percent(seconds / total_s if total_s else None)
+        for phase, seconds in run.breakdown_s.items()
+        if phase != "training"
+    }
+    return {
+        "time to train": format_duration(run.time_to_train_s) if run.time_to_train_s else _NONE,
+        **_common(run),
+        "goodput": percent(run.goodput),
+        **losses,
+        "goodput by Daly's formula": percent(run.expected_goodput),
+        "checkpoint": format_bytes(checkpoints.size_bytes),
+        "  written in": format_duration(checkpoints.write_s),
+        "  every": format_duration(checkpoints.interval_s),
+        "  recommended": format_duration(checkpoints.recommended_interval_s),
+    }
+
+
+def _serving(service: ServingLife) -> dict[str, str]:
+    return {
+        "replicas": f"{service.replicas:,}",
+        "requests/s at full load": f"{service.capacity_per_s:,.1f}",
+        **_common(service),
+        "demand served": percent(service.demand_served),
+    }

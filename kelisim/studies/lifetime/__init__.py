@@ -1,0 +1,1 @@
+"""Several workloads sharing one system over years, with its failures and its bills."""

@@ -1,0 +1,136 @@
+"""From a life to its figures. Each device-second is on one bill: a workload's, or the idle one."""
+
+from dataclasses import asdict
+from typing import Any
+
+from kelisim.studies.lifetime.answer import (
+    Bill,
+    Checkpoints,
+    Lifespan,
+    ServingLife,
+    TrainingLife,
+    WorkloadLife,
+)
+from kelisim.studies.lifetime.life import Life
+from kelisim.studies.lifetime.loading import LoadedPlan
+from kelisim.studies.lifetime.serving import Service
+from kelisim.studies.lifetime.tenant import Tenant
+from kelisim.studies.lifetime.training import Trainer
+from kelisim.units import DAY_S, YEAR_S
+
+_RATED_DAYS = 5 * YEAR_S / DAY_S
+
+
+def figures(loaded: LoadedPlan, life: Life) -> Lifespan:
+    system, life_s = loaded.system, life.world.life_s
+    workloads = [_workload(life, tenant) for tenant in life.tenants]
+    device_s, held_s = system.devices * life_s, sum(each.device_s for each in workloads)
+    idle = _bill(life, max(0.0, device_s - held_s), {})
+    bills = [*workloads, idle]
+    start_s, end_s, devices = life.repairs()
+    return Lifespan(
+        plan=loaded,
+        duration_s=life_s,
+        device_s=device_s,
+        energy_j=sum(bill.energy_j for bill in bills),
+        energy_by_part_j=_added([bill.energy_by_part_j for bill in bills]),
+        cost_usd=sum(bill.cost_usd for bill in bills),
+        cost_by_part_usd=_added([bill.cost_by_part_usd for bill in bills]),
+        price_usd=life.equipment.price_usd if system.costs.basis == "owned" else None,
+        failures=sum(each.failures for each in workloads),
+        availability=1 - float((end_s - start_s) @ devices) / device_s,
+        allocation=held_s / device_s,
+        tokens_trained=sum(each.tokens for each in workloads if each.kind == "training"),
+        tokens_served=sum(each.tokens for each in workloads if each.kind == "serving"),
+        workloads=workloads,
+        idle=idle,
+        life=life,
+    )
+
+
+def _added(by_part: list[dict[str, float]]) -> dict[str, float]:
+    return {part: sum(each[part] for each in by_part) for part in by_part[0]}
+
+
+def _bill(life: Life, device_s: float, above_idle_j: dict[str, float]) -> Bill:
+    equipment = life.equipment
+    system_s = device_s / equipment.system.devices
+    joules = {
+        part: w * system_s + above_idle_j.get(part, 0) for part, w in equipment.watts().items()
+    }
+    usd = equipment.cost_by_part_usd(system_s, sum(joules.values()))
+    if "hardware" in usd:
+        # A system that outlives its write-off is still bought only once.
+        usd["hardware"] *= min(1.0, equipment.system.costs.years * YEAR_S / life.world.life_s)
+    return Bill(
+        device_s=device_s,
+        energy_j=sum(joules.values()),
+        energy_by_part_j=joules,
+        cost_usd=sum(usd.values()),
+        cost_by_part_usd=usd,
+    )
+
+
+def _workload(life: Life, tenant: Tenant) -> WorkloadLife:
+    busy_s, tokens = tenant.done_in_all()
+    above_idle_j = {part: w * busy_s for part, w in life.watts_above_idle(tenant).items()}
+    bill = _bill(life, tenant.devices * tenant.held_s, above_idle_j)
+    started = tenant.start_s < life.world.life_s
+    common = asdict(bill) | {
+        "name": tenant.workload.name,
+        "devices": tenant.devices,
+        "queued_s": tenant.start_s - tenant.queued_s,
+        "start_s": tenant.start_s if started else None,
+        "end_s": tenant.end_s if started else None,
+        "failures": tenant.failures,
+        "mtbf_s": tenant.mtbf_s,
+        "tokens": tokens,
+        "cost_per_token_usd": _share(bill.cost_usd, tokens),
+    }
+    if isinstance(tenant, Trainer):
+        return _training(tenant, common)
+    assert isinstance(tenant, Service)
+    return ServingLife(
+        **common,
+        kind="serving",
+        availability=_share(tenant.up_s, tenant.held_s),
+        replicas=tenant.replicas,
+        capacity_per_s=tenant.capacity_per_s,
+        requests=busy_s * tenant.capacity_per_s,
+        output_tokens=busy_s * tenant.copies * (tenant.outcome.output_tokens_per_s or 0),
+        demand_served=_share(busy_s, tenant.demand_s),
+    )
+
+
+def _training(trainer: Trainer, common: dict[str, Any]) -> TrainingLife:
+    rhythm, seconds, ssd = (
+        trainer.rhythm,
+        trainer.breakdown_s(),
+        trainer.outcome.scenario.system.ssd,
+    )
+    count = int(trainer.attempts.checkpoints.sum())
+    rated_bytes = ssd.capacity * ssd.drive_writes_per_day * _RATED_DAYS
+    up_s = seconds["training"] + seconds["checkpoint"] + seconds["lost"]
+    return TrainingLife(
+        **common,
+        kind="training",
+        availability=_share(up_s, trainer.held_s),
+        step_s=rhythm.step_s,
+        time_to_train_s=trainer.held_s if trainer.finished else None,
+        goodput=_share(seconds["training"], trainer.held_s),
+        expected_goodput=trainer.expected_goodput(rhythm.interval_s),
+        breakdown_s=seconds,
+        checkpoints=Checkpoints(
+            size_bytes=rhythm.saved.size_bytes,
+            write_s=rhythm.write_s,
+            read_s=rhythm.saved.read_s,
+            interval_s=rhythm.interval_s,
+            recommended_interval_s=rhythm.recommended_steps * rhythm.step_s,
+            count=count,
+            drive_wear=count * rhythm.saved.drive_bytes / rated_bytes,
+        ),
+    )
+
+
+def _share(part: float, whole: float) -> float | None:
+    return part / whole if whole else None

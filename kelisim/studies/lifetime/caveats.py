@@ -1,0 +1,121 @@
+"""What a user should know about a life, with the way to mend it."""
+
+import math
+from collections.abc import Iterator
+
+from kelisim.studies.lifetime.answer import Lifespan, ServingLife, TrainingLife
+from kelisim.studies.lifetime.drives import sharers
+from kelisim.studies.lifetime.serving import Service
+from kelisim.studies.lifetime.tenant import Tenant
+from kelisim.studies.lifetime.times import format_duration
+from kelisim.studies.lifetime.training import Trainer
+from kelisim.units import DAY_S, format_bytes
+
+_WORTH_SAYING = 0.01
+_SPARES_IN_SIGMAS = 3
+_CHECKPOINTS_KEPT = 2
+"""The last one stays until the next is whole."""
+_MOSTLY_IDLE = 0.25
+
+
+def caveats(answer: Lifespan) -> list[str]:
+    """What several workloads have in common is said once."""
+    said: dict[str, list[str]] = {}
+    for tenant, figures in zip(answer.life.tenants, answer.workloads, strict=True):
+        texts = list(tenant.outcome.warnings)
+        if figures.start_s is None:
+            texts.append(_never_started(tenant))
+        elif isinstance(tenant, Trainer) and isinstance(figures, TrainingLife):
+            texts += [*_training(tenant, figures, answer), *_drives(tenant, figures)]
+        elif isinstance(tenant, Service) and isinstance(figures, ServingLife):
+            texts += _serving(tenant, figures)
+        for text in texts:
+            said.setdefault(text, []).append(figures.name)
+    return [*answer.plan.warnings, *(f"{', '.join(names)}: {text}" for text, names in said.items())]
+
+
+def _never_started(tenant: Tenant) -> str:
+    if tenant.queued_s < tenant.world.life_s:
+        return (
+            f"it never started: {tenant.devices:,} devices were never free. Raise system.devices."
+        )
+    return "it never started: what it comes after did not end within the system's life."
+
+
+def _training(trainer: Trainer, figures: TrainingLife, answer: Lifespan) -> Iterator[str]:
+    workload, checkpoints = trainer.workload, figures.checkpoints
+    assert workload.checkpoint
+    if workload.tokens and not trainer.finished:
+        done = figures.tokens / workload.tokens
+        yield f"its time ran out with {math.floor(1000 * done) / 10:g}% of its tokens trained."
+    if figures.breakdown_s["repair"] > _WORTH_SAYING * trainer.held_s:
+        cure = (
+            "A checkpoint's only copy is on the failed node: see checkpoint.copies."
+            if workload.checkpoint.copies == 1
+            else f"Keep about {_spares_needed(answer):,} devices free: raise system.devices and "
+            "failures.spares."
+        )
+        share = figures.breakdown_s["repair"] / trainer.held_s
+        yield f"it waited for repairs {share:.0%} of the time. {cure}"
+    best = trainer.expected_goodput(checkpoints.recommended_interval_s)
+    if best - figures.expected_goodput > _WORTH_SAYING:
+        yield (
+            f"a checkpoint every {format_duration(checkpoints.recommended_interval_s)} would raise "
+            f"its expected goodput from {figures.expected_goodput:.1%} to {best:.1%}."
+        )
+
+
+def _spares_needed(answer: Lifespan) -> int:
+    """The nodes in repair at one time are a Poisson count."""
+    system, failures = answer.plan.system, answer.plan.plan.failures
+    held = [each for each in answer.life.tenants if each.held_s]
+    busiest = max(
+        sum(other.devices for other in held if other.start_s <= each.start_s < other.end_s)
+        for each in held
+    )
+    mean = busiest / failures.mtbf * failures.hardware_share * failures.repair
+    return system.devices_per_node * math.ceil(mean + _SPARES_IN_SIGMAS * math.sqrt(mean))
+
+
+def _drives(trainer: Trainer, figures: TrainingLife) -> Iterator[str]:
+    rhythm, system = trainer.rhythm, trainer.outcome.scenario.system
+    ssd, written_bytes = system.ssd, rhythm.saved.drive_bytes
+    offloaded_bytes = system.slow_memory.on_ssd * trainer.outcome.memory.slow_peak_bytes
+    needed_bytes = _CHECKPOINTS_KEPT * written_bytes + offloaded_bytes * sharers(system)
+    if needed_bytes > ssd.capacity:
+        yield (
+            f"its checkpoints do not fit: a drive needs {format_bytes(needed_bytes)} of "
+            f"{format_bytes(ssd.capacity)}. Use a larger system.ssd, or more devices."
+        )
+    rated_cycle_s = DAY_S * written_bytes / (ssd.capacity * ssd.drive_writes_per_day)
+    wear = figures.checkpoints.drive_wear
+    if rhythm.cycle_s < rated_cycle_s and wear > _WORTH_SAYING:
+        yield (
+            f"its checkpoints write {rated_cycle_s / rhythm.cycle_s:.3g} times as fast as the "
+            f"drives are rated for, and use {wear:.0%} of their endurance. One every "
+            f"{format_duration(rated_cycle_s)} is within the rating."
+        )
+    elif wear > 1:
+        yield f"its checkpoints use {wear:.0%} of the drives' endurance. New ones are not costed."
+
+
+def _serving(service: Service, figures: ServingLife) -> Iterator[str]:
+    outcome, inference = service.outcome, service.outcome.scenario.inference_job().inference
+    if max(service.load) > 1:
+        yield (
+            f"demand peaks at {max(service.load):.3g} times the {figures.capacity_per_s:,.4g} "
+            "requests/s that its scenario's load adds up to; the excess is not served."
+        )
+    if inference.slo and (outcome.slo_attained or 0) < inference.slo.attainment:
+        yield f"only {outcome.slo_attained or 0:.1%} of its requests meet the SLO; all are counted."
+    idle = outcome.breakdown_s["idle"] / outcome.total_s
+    if idle > _MOSTLY_IDLE or inference.total_requests == 1:
+        yield (
+            "its scenario stands for full load, but hardly loads its devices. Give it the rate "
+            "that `kelisim capacity` finds, or a larger batch or concurrency."
+        )
+    if (figures.demand_served or 0) < 1 - _WORTH_SAYING and max(service.load) <= 1:
+        yield (
+            f"failures left {1 - (figures.demand_served or 0):.1%} of its demand unserved. "
+            "Free devices would stand in for those in repair: see failures.spares."
+        )

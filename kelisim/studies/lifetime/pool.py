@@ -1,0 +1,96 @@
+"""The system's devices: which are promised, which are free, and which are being repaired."""
+
+from array import array
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from kelisim.engine.playback import Engine, Program, Signal, Stream
+from kelisim.studies.lifetime.plan import Failures
+
+
+@dataclass(eq=False, slots=True)
+class Claim:
+    holder: object
+    missing: int
+    met: Callable[[], None]
+
+
+class Pool:
+    """Workloads queue for a promise of devices, and then claim them and any replacements.
+
+    Promises never add up to more than the system, so a claim waits for one repair at most.
+    """
+
+    def __init__(self, engine: Engine, devices: int, failures: Failures) -> None:
+        self.free = devices
+        self.broken_s, self.broken_devices = array("d"), array("d")
+        """When each repair began, and how many devices it took."""
+        self._engine = engine
+        self._repair_s = failures.repair
+        self._unpromised = devices - failures.spares
+        self._queue: list[Claim] = []
+        self._claims: deque[Claim] = deque()
+        self._repairs: deque[tuple[float, int]] = deque()
+        self._work = Signal(engine)
+        self._open = True
+        shop = Stream(engine, "repairs")
+        engine.start(shop, self._repair(shop))
+
+    def queue(self, claim: Claim) -> None:
+        """First come, first served; but one that fits passes those that do not."""
+        self._queue.append(claim)
+        self._admit()
+
+    def claim(self, claim: Claim) -> None:
+        self._claims.append(claim)
+        self._hand_out()
+
+    def send_for_repair(self, devices: int) -> None:
+        now_s = self._engine.now_s
+        self.broken_s.append(now_s)
+        self.broken_devices.append(devices)
+        if self._repair_s:
+            self._repairs.append((now_s + self._repair_s, devices))
+            self._work.fire()
+        else:
+            self.free += devices
+
+    def leave(self, holder: object, devices: int) -> None:
+        self.free += devices - sum(each.missing for each in self._claims if each.holder is holder)
+        self._claims = deque(each for each in self._claims if each.holder is not holder)
+        self._unpromised += devices
+        self._hand_out()
+        self._admit()
+
+    def close(self) -> None:
+        self._open = False
+        self._work.fire()
+
+    def _admit(self) -> None:
+        for claim in list(self._queue):
+            if claim.missing <= self._unpromised:
+                self._unpromised -= claim.missing
+                self._queue.remove(claim)
+                claim.missing = 0
+                claim.met()
+
+    def _hand_out(self) -> None:
+        while self._claims:
+            claim = self._claims[0]
+            given = min(claim.missing, self.free)
+            self.free -= given
+            claim.missing -= given
+            if claim.missing:
+                return
+            self._claims.popleft().met()
+
+    def _repair(self, stream: Stream) -> Program:
+        while self._open:
+            if self._repairs:
+                done_s, devices = self._repairs.popleft()
+                yield stream.rest(done_s)
+                self.free += devices
+                self._hand_out()
+            else:
+                yield stream.rest(signal=self._work)

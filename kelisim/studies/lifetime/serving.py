@@ -1,0 +1,119 @@
+"""A service: replicas that fail and come back one by one, under a demand that follows the day."""
+
+import heapq
+from array import array
+from functools import cached_property, partial
+
+import numpy as np
+
+from kelisim.engine.pace import Times
+from kelisim.engine.playback import Program
+from kelisim.run.outcome import Outcome
+from kelisim.studies.lifetime.drives import read_own_s
+from kelisim.studies.lifetime.plan import Workload
+from kelisim.studies.lifetime.pool import Claim
+from kelisim.studies.lifetime.tenant import Done, Tenant, World
+from kelisim.units import DAY_S
+
+
+class Service(Tenant):
+    def __init__(self, world: World, workload: Workload, outcome: Outcome) -> None:
+        super().__init__(world, workload, outcome)
+        scenario = outcome.scenario
+        assert outcome.requests_per_s
+        self.capacity_per_s = self.copies * outcome.requests_per_s
+        self.load = workload.load or tuple(r / self.capacity_per_s for r in workload.rate or ())
+        self.replica_devices = scenario.system.devices // scenario.parallel.dp
+        self.replicas = self.devices // self.replica_devices
+        self._node_devices = scenario.system.devices_per_node
+        weights_bytes = outcome.memory.by_kind_bytes["weights"]
+        self._restart_s = world.failures.restart + read_own_s(scenario.system, weights_bytes)
+        self._up = 0
+        self._returns: list[tuple[float, int]] = []
+        """A heap of when replicas serve again, and how many. Nobody waits for these."""
+        self._log = array("d", (0.0, 0.0))
+
+    def _run(self) -> Program:
+        pool, size = self.world.pool, self.replica_devices
+        at_hand = min(self.replicas, pool.free // size)
+        if at_hand:
+            pool.claim(Claim(self, at_hand * size, partial(self._change, self.start_s, at_hand)))
+        if short := self.replicas - at_hand:
+            pool.claim(Claim(self, short * size, partial(self._restart, short, self.start_s)))
+        now_s = self._next_failure_s(self.start_s)
+        while now_s < self.end_s:
+            yield self._stream.rest(now_s)
+            self._take_back(now_s)
+            # Failures are drawn for all replicas; one that strikes a stopped replica is dropped.
+            if self._random.random() * self.replicas < self._up:
+                self._fail(now_s)
+            now_s = self._next_failure_s(now_s)
+        yield self._stream.rest(self.end_s)
+        self._take_back(self.end_s)
+        self._change(self.end_s, -self._up)
+
+    def _fail(self, now_s: float) -> None:
+        self.failures += 1
+        noticed_s, stopped = now_s + self.world.failures.detection, 1
+        if self._needs_repair():
+            stopped = min(self._up, max(1, self._node_devices // self.replica_devices))
+            devices = min(self._node_devices, stopped * self.replica_devices)
+            self.world.pool.send_for_repair(devices)
+            self.world.pool.claim(Claim(self, devices, partial(self._restart, stopped, noticed_s)))
+        else:
+            self._restart(stopped, noticed_s)
+        self._change(now_s, -stopped)
+
+    def _restart(self, replicas: int, noticed_s: float) -> None:
+        from_s = max(noticed_s, self.world.engine.now_s)
+        heapq.heappush(self._returns, (from_s + self._restart_s, replicas))
+
+    def _take_back(self, now_s: float) -> None:
+        while self._returns and self._returns[0][0] <= now_s:
+            self._change(*heapq.heappop(self._returns))
+
+    def _change(self, time_s: float, replicas: int) -> None:
+        self._up += replicas
+        self._log.extend((time_s, self._up))
+
+    @cached_property
+    def replicas_up(self) -> tuple[Times, Times]:
+        """Times, and how many serve from each until the next."""
+        time_s, up = np.array(self._log).reshape(-1, 2).T
+        return time_s, up
+
+    @property
+    def up_s(self) -> float:
+        """Of the mean replica."""
+        time_s, up = self.replicas_up
+        return float(np.diff(time_s) @ up[:-1]) / self.replicas
+
+    @property
+    def demand_s(self) -> float:
+        """The time at full load that all its demand adds up to."""
+        ends_s = np.array([self.start_s]), np.array([self.end_s])
+        return float(self._served_s(*ends_s, np.array([np.inf]))[0])
+
+    def done_by(self, time_s: Times) -> Done:
+        changed_s, up = self.replicas_up
+        last = np.searchsorted(changed_s, time_s, side="right") - 1
+        since_s = self._served_s(changed_s[last], time_s, up[last] / self.replicas)
+        busy_s = self._served_at_changes_s[last] + since_s
+        return Done(busy_s, busy_s * self.copies * self.outcome.tokens_per_s)
+
+    @cached_property
+    def _served_at_changes_s(self) -> Times:
+        time_s, up = self.replicas_up
+        between_s = self._served_s(time_s[:-1], time_s[1:], up[:-1] / self.replicas)
+        return np.append(0.0, between_s).cumsum()
+
+    def _served_s(self, from_s: Times, to_s: Times, share_up: Times) -> Times:
+        """Over each stretch, the integral of the lesser of the load and the share that is up."""
+        part_s, served_s = DAY_S / len(self.load), np.zeros_like(from_s)
+        (first_day, first_s), (last_day, last_s) = np.divmod(from_s, DAY_S), np.divmod(to_s, DAY_S)
+        whole_days_s = (last_day - first_day) * part_s
+        for at, load in enumerate(self.load):
+            part = at * part_s, (at + 1) * part_s
+            within_s = whole_days_s + last_s.clip(*part) - first_s.clip(*part)
+            served_s += within_s * np.minimum(load, share_up)
+        return served_s

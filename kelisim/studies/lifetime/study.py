@@ -1,0 +1,72 @@
+"""A plan in, a lifespan out: each scenario is played once, and then the years for each seed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import count
+from statistics import fmean
+from typing import Any
+
+from kelisim.errors import ScenarioError
+from kelisim.run import job
+from kelisim.run.outcome import Options, Outcome, Progress
+from kelisim.studies.lifetime import books
+from kelisim.studies.lifetime.answer import Lifespan, Spread
+from kelisim.studies.lifetime.caveats import caveats
+from kelisim.studies.lifetime.life import TICKS, play
+from kelisim.studies.lifetime.loading import LoadedPlan
+from kelisim.studies.lifetime.training import Rhythm
+
+_OF_THE_SYSTEM = ("failures", "tokens_trained", "tokens_served", "energy_j", "cost_usd")
+_OF_A_WORKLOAD = ("time_to_train_s", "goodput", "availability", "tokens", "cost_usd")
+
+
+def lifetime(loaded: LoadedPlan, progress: Progress | None = None) -> Lifespan:
+    plan, done = loaded.plan, count(1)
+    assert plan.seeds
+
+    def tick() -> None:
+        if progress:
+            progress(next(done), len(plan.workloads) + (plan.seeds or 1) * TICKS)
+
+    outcomes = _outcomes(loaded, tick)
+    rhythms = {
+        each.name: Rhythm.of(each, outcomes[each.name], plan.failures)
+        for each in plan.workloads
+        if each.checkpoint
+    }
+    seeds = range(plan.seed, plan.seed + plan.seeds)
+    lives = [books.figures(loaded, play(loaded, outcomes, rhythms, seed, tick)) for seed in seeds]
+    workloads = [
+        replace(same[0], spread=_spreads(same, _OF_A_WORKLOAD))
+        for same in zip(*(life.workloads for life in lives), strict=True)
+    ]
+    answer = replace(lives[0], workloads=workloads, spread=_spreads(lives, _OF_THE_SYSTEM))
+    return replace(answer, warnings=caveats(answer))
+
+
+def _outcomes(loaded: LoadedPlan, tick: Callable[[], None]) -> dict[str, Outcome]:
+    """By workload. Those with equal scenarios share one."""
+    outcomes: dict[str, Outcome] = {}
+    for at, workload in enumerate(loaded.plan.workloads):
+        known = (each for each in outcomes.values() if each.scenario == workload.scenario)
+        try:
+            outcome = next(known, None) or job.simulate(workload.scenario, Options())
+            if not outcome.tokens_per_s:
+                raise ScenarioError("it serves no request. See why with `kelisim run`.")
+        except ScenarioError as error:
+            raise ScenarioError(str(error), f"workloads.{at}.scenario", loaded.file) from None
+        # The step's own timeline is large, and no longer needed.
+        outcomes[workload.name] = replace(outcome, view=None, link_map=None, request_table=None)
+        tick()
+    return outcomes
+
+
+def _spreads(lives: Sequence[Any], names: Sequence[str]) -> dict[str, Spread]:
+    """Of the figures that every life has."""
+    by_name = {name: [getattr(life, name, None) for life in lives] for name in names}
+    known = {name: [v for v in values if v is not None] for name, values in by_name.items()}
+    return {
+        name: Spread(min(values), fmean(values), max(values))
+        for name, values in known.items()
+        if len(values) == len(lives) > 1
+    }

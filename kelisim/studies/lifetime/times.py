@@ -1,0 +1,15 @@
+"""Long times, for people."""
+
+from kelisim.units import DAY_S, YEAR_S, format_time
+
+_UNITS = ((YEAR_S, "years"), (DAY_S, "days"), (3600.0, "h"), (60.0, "min"))
+
+
+def unit_of(seconds: float) -> tuple[float, str]:
+    """The largest unit of which this is two or more, with its length in seconds."""
+    return next((unit for unit in _UNITS if seconds >= 2 * unit[0]), (1.0, "s"))
+
+
+def format_duration(seconds: float) -> str:
+    unit_s, unit = unit_of(seconds)
+    return format_time(seconds) if unit == "s" else f"{seconds / unit_s:,.4g} {unit}"

@@ -1,0 +1,168 @@
+"""A training run: attempts that each end in a failure, until its steps are saved.
+
+An attempt is one event however many checkpoints it writes, since they come like clockwork.
+"""
+
+import math
+from array import array
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from kelisim.engine.pace import Times
+from kelisim.engine.playback import Program
+from kelisim.run.outcome import Outcome
+from kelisim.studies.lifetime import daly
+from kelisim.studies.lifetime.drives import Saved, saved_state
+from kelisim.studies.lifetime.plan import Failures, Workload
+from kelisim.studies.lifetime.pool import Claim
+from kelisim.studies.lifetime.tenant import Done, Tenant, World
+
+PHASES = ("detection", "repair", "restart", "training", "lost", "checkpoint")
+"""Of an attempt, in order. `training` is the work that was saved, with its checkpoints;
+`checkpoint` is one that the failure cut short."""
+
+
+@dataclass(frozen=True)
+class Rhythm:
+    """A run without its failures: whole steps, and a checkpoint after every so many."""
+
+    step_s: float
+    step_tokens: int
+    steps: float
+    """Infinite for a run that goes on until its time is up."""
+    saved: Saved
+    write_s: float
+    interval_steps: int
+    recommended_steps: int
+
+    @classmethod
+    def of(cls, workload: Workload, outcome: Outcome, failures: Failures) -> Self:
+        training, checkpoint = outcome.scenario.training, workload.checkpoint
+        assert training and checkpoint and checkpoint.copies and workload.devices
+        step_s, step_tokens = outcome.total_s, training.global_batch * training.seq_len
+        steps = math.ceil(workload.tokens / step_tokens) if workload.tokens else math.inf
+        saved = saved_state(outcome.scenario, checkpoint.copies)
+        write_s = saved.write_s + checkpoint.overhead
+        best_s = daly.best_interval_s(write_s, failures.mtbf / workload.devices)
+        interval, best = (
+            max(1, round(s / step_s)) for s in (checkpoint.interval or best_s, best_s)
+        )
+        return cls(step_s, step_tokens, steps, saved, write_s, interval, best)
+
+    @cached_property
+    def interval_s(self) -> float:
+        return self.interval_steps * self.step_s
+
+    @cached_property
+    def cycle_s(self) -> float:
+        return self.interval_s + self.write_s
+
+    def seconds_for(self, steps: float) -> float:
+        """The last steps are saved too, however few."""
+        return steps * self.step_s + math.ceil(steps / self.interval_steps) * self.write_s
+
+    def steps_within(self, seconds: float) -> float:
+        cycles, rest_s = divmod(max(0.0, seconds), self.cycle_s)
+        return cycles * self.interval_steps + max(0.0, rest_s - self.write_s) // self.step_s
+
+
+class Attempts(NamedTuple):
+    """A row for each."""
+
+    edges_s: Times
+    """Where each of `PHASES` begins, and the last one ends."""
+    steps: Times
+    checkpoints: Times
+
+
+class Trainer(Tenant):
+    def __init__(self, world: World, workload: Workload, outcome: Outcome, rhythm: Rhythm) -> None:
+        super().__init__(world, workload, outcome)
+        self.rhythm = rhythm
+        self.finished = False
+        self.restart_s = world.failures.restart + rhythm.saved.read_s
+        self.node_devices = min(self.devices, outcome.scenario.system.devices_per_node)
+        self._log = array("d")
+
+    def expected_goodput(self, interval_s: float) -> float:
+        """With a spare always at hand."""
+        down_s = self.world.failures.detection
+        return daly.goodput(interval_s, self.rhythm.write_s, self.mtbf_s, self.restart_s, down_s)
+
+    def _run(self) -> Program:
+        engine, pool, failures, _, _ = self.world
+        assert self.workload.checkpoint
+        # The only copy of a checkpoint is of no use until its node is back.
+        least_out_s = failures.repair * (self.workload.checkpoint.copies == 1)
+        left, restart_s = self.rhythm.steps, 0.0
+        from_s = noticed_s = mended_s = self.start_s
+        claim = Claim(self, self.devices, self._wake.fire)
+        pool.claim(claim)
+        while True:
+            while claim.missing and engine.now_s < self.end_s:
+                yield self._stream.rest(min(self.end_s, engine.now_s + failures.repair), self._wake)
+            ready_s = max(noticed_s, mended_s, engine.now_s)
+            stop_s, steps, failed = self._attempt(ready_s, restart_s, left)
+            self._log.extend((from_s, noticed_s, ready_s, ready_s + restart_s, stop_s, steps))
+            left -= steps
+            yield self._stream.rest(stop_s)
+            if not failed:
+                self.end_s, self.finished = stop_s, not left
+                return
+            self.failures += 1
+            from_s, noticed_s, restart_s = stop_s, stop_s + failures.detection, self.restart_s
+            if self._needs_repair():
+                mended_s, claim.missing = stop_s + least_out_s, self.node_devices
+                pool.send_for_repair(self.node_devices)
+                pool.claim(claim)
+
+    def _attempt(self, ready_s: float, restart_s: float, left: float) -> tuple[float, float, bool]:
+        """When it stops, the steps that it has saved by then, and whether a failure stops it."""
+        rhythm, resumed_s = self.rhythm, ready_s + restart_s
+        steps, stop_s = rhythm.steps_within(self.end_s - resumed_s), self.end_s
+        if left <= steps:
+            steps, stop_s = left, min(stop_s, resumed_s + rhythm.seconds_for(left))
+        failure_s = self._next_failure_s(ready_s)
+        if failure_s >= stop_s:
+            return stop_s, steps, False
+        cycles = max(0.0, failure_s - resumed_s) // rhythm.cycle_s
+        return failure_s, min(steps, cycles * rhythm.interval_steps), True
+
+    @cached_property
+    def attempts(self) -> Attempts:
+        rhythm = self.rhythm
+        *before, resumed_s, stop_s, steps = np.array(self._log).reshape(-1, 6).T
+        checkpoints = np.ceil(steps / rhythm.interval_steps)
+        saved_s = resumed_s + steps * rhythm.step_s + checkpoints * rhythm.write_s
+        edges_s = np.column_stack(
+            [*before, resumed_s, saved_s, saved_s + rhythm.interval_s, stop_s]
+        )
+        return Attempts(np.minimum(edges_s, stop_s[:, None]), steps, checkpoints)
+
+    def breakdown_s(self) -> dict[str, float]:
+        """Adds up to the time that it held its devices."""
+        seconds = dict(
+            zip(PHASES, np.diff(self.attempts.edges_s).sum(axis=0).tolist(), strict=True)
+        )
+        seconds["training"] = float(self.attempts.steps.sum()) * self.rhythm.step_s
+        seconds["checkpoint"] += float(self.attempts.checkpoints.sum()) * self.rhythm.write_s
+        order = ("training", "checkpoint", "lost", "detection", "repair", "restart")
+        return {phase: seconds[phase] for phase in order}
+
+    def done_by(self, time_s: Times) -> Done:
+        edges_s, steps, _ = self.attempts
+        at = PHASES.index("training")
+        # Each attempt has three knots: it resumes, it last saves, and it stops working.
+        knots_s = np.append(0.0, edges_s[:, at : at + 3])
+        none, lost_s = np.zeros_like(steps), edges_s[:, at + 2] - edges_s[:, at + 1]
+
+        def running_total(saved: Times, lost: Times) -> Times:
+            return np.interp(time_s, knots_s, np.append(0.0, np.c_[none, saved, lost]).cumsum())
+
+        return Done(
+            running_total(steps * self.rhythm.step_s, lost_s),
+            running_total(steps * self.rhythm.step_tokens, none),
+        )

@@ -1,0 +1,129 @@
+"""A life as tracks: the system's counters, and a group for each workload."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from kelisim.analysis.tracks import Counter, Group, Label, TraceView, Track
+from kelisim.engine.pace import Times
+from kelisim.studies.lifetime.answer import Lifespan
+from kelisim.studies.lifetime.life import Life
+from kelisim.studies.lifetime.serving import Service
+from kelisim.studies.lifetime.tenant import Tenant
+from kelisim.studies.lifetime.training import PHASES, Trainer
+
+PHASE_NAMES = {
+    "training": "training",
+    "checkpoint": "checkpoints",
+    "lost": "lost work",
+    "detection": "detection",
+    "repair": "waiting for repair",
+    "restart": "restart",
+}
+_MOST_FAILURES = 20_000
+_MOST_CHECKPOINTS = 100_000
+_POINTS = 2000
+_LEAST_S = 1e-6
+
+
+class _Slices(NamedTuple):
+    label: Label
+    start_s: Times
+    end_s: Times
+
+
+def lifetime_view(answer: Lifespan) -> TraceView:
+    life, warnings = answer.life, []
+    trainers = [each for each in life.tenants if isinstance(each, Trainer)]
+    until_s = life.world.life_s
+    stops_s = np.sort(np.concatenate([[], *(each.attempts.edges_s[:-1, -1] for each in trainers)]))
+    if len(stops_s) > _MOST_FAILURES:
+        until_s = stops_s[_MOST_FAILURES]
+        warnings.append(f"the trace shows the first {_MOST_FAILURES:,} failures of training.")
+    each_checkpoint = sum(e.attempts.checkpoints.sum() for e in trainers) <= _MOST_CHECKPOINTS
+    if not each_checkpoint:
+        warnings.append(
+            f"the trace leaves out checkpoints, as they are over {_MOST_CHECKPOINTS:,}."
+        )
+    groups = [Group("system", [], list(_system_counters(life)))]
+    for tenant in life.tenants:
+        tracks = [_track("devices", _stay(tenant))]
+        if isinstance(tenant, Trainer):
+            tracks.append(_track("progress", _phases(tenant, until_s)))
+            tracks += [_track("drives", [_checkpoints(tenant)])] if each_checkpoint else []
+        counters = list(_counters(tenant, sample_times(life)))
+        groups.append(Group(tenant.workload.name, tracks, counters, headed=True))
+    return TraceView(answer.title, groups, warnings=warnings)
+
+
+def sample_times(life: Life, points: int = _POINTS) -> Times:
+    """Even steps through the life, and wherever a workload starts or ends."""
+    ends_s = [time_s for each in life.tenants for time_s in (each.start_s, each.end_s)]
+    time_s = np.union1d(np.linspace(0, life.world.life_s, points + 1), ends_s)
+    return time_s[np.append(np.diff(time_s) > 1e-7 * life.world.life_s, True)]
+
+
+def in_repair(life: Life) -> Counter:
+    return _held("devices in repair", *life.repairs())
+
+
+def _held(name: str, start_s: Times, end_s: Times, devices: Times) -> Counter:
+    time_s, at = np.unique(np.concatenate([[0.0], start_s, end_s]), return_inverse=True)
+    changes = np.bincount(at, np.concatenate([[0.0], devices, -devices]))
+    return Counter(name, "count", time_s, changes.cumsum())
+
+
+def _system_counters(life: Life) -> Iterator[Counter]:
+    time_s = sample_times(life)
+    yield Counter("power", "watts", time_s, np.append(life.power_w(time_s), 0.0))
+    stays = np.array([(each.start_s, each.end_s, each.devices) for each in life.tenants])
+    yield _held("devices held", *stays.T)
+    yield in_repair(life)
+
+
+def _counters(tenant: Tenant, time_s: Times) -> Iterator[Counter]:
+    name = "tokens trained" if isinstance(tenant, Trainer) else "tokens served"
+    yield Counter(name, "count", time_s, tenant.done_by(time_s).tokens)
+    if isinstance(tenant, Service):
+        changed_s, up = tenant.replicas_up
+        last = np.append(np.diff(changed_s) > 0, True)
+        yield Counter("replicas down", "count", changed_s[last], _down(tenant, changed_s, up)[last])
+
+
+def _down(service: Service, time_s: Times, up: Times) -> Times:
+    return (service.replicas - up) * ((service.start_s <= time_s) & (time_s < service.end_s))
+
+
+def _stay(tenant: Tenant) -> Iterator[_Slices]:
+    facts = (("devices", tenant.devices), ("failures", tenant.failures))
+    edges_s = np.array([tenant.queued_s, tenant.start_s, tenant.end_s])
+    yield _Slices(Label("queued", "lifetime"), edges_s[:1], edges_s[1:2])
+    yield _Slices(Label(tenant.workload.name, "lifetime", facts), edges_s[1:2], edges_s[2:])
+
+
+def _phases(trainer: Trainer, until_s: float) -> Iterator[_Slices]:
+    edges_s = trainer.attempts.edges_s
+    edges_s = edges_s[edges_s[:, 0] < until_s]
+    for at, phase in enumerate(PHASES):
+        name = "checkpoint cut short" if phase == "checkpoint" else PHASE_NAMES[phase]
+        yield _Slices(Label(name, phase), edges_s[:, at], edges_s[:, at + 1])
+
+
+def _checkpoints(trainer: Trainer) -> _Slices:
+    rhythm, (edges_s, _, checkpoints) = trainer.rhythm, trainer.attempts
+    counts, at = checkpoints.astype(np.int64), PHASES.index("training")
+    attempt = np.repeat(np.arange(len(counts)), counts)
+    number = np.arange(len(attempt)) - (counts.cumsum() - counts)[attempt] + 1
+    end_s = np.minimum(edges_s[attempt, at] + number * rhythm.cycle_s, edges_s[attempt, at + 1])
+    label = Label("checkpoint", "checkpoint", (("bytes", rhythm.saved.size_bytes),))
+    return _Slices(label, end_s - rhythm.write_s, end_s)
+
+
+def _track(name: str, kinds: Iterable[_Slices]) -> Track:
+    labels, starts_s, ends_s = zip(*kinds, strict=True)
+    index = np.repeat(np.arange(len(labels)), list(map(len, starts_s)))
+    start_s, end_s = np.concatenate(starts_s), np.concatenate(ends_s)
+    shown = np.flatnonzero(end_s - start_s > _LEAST_S)
+    shown = shown[np.argsort(start_s[shown])]
+    return Track(name, labels, index[shown], start_s[shown], end_s[shown], np.zeros_like(shown))
