@@ -1,5 +1,71 @@
 """The command that serves the web application."""
 
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
+from kelisim.cli.common import Catalogs, note, read_option
+from kelisim.errors import ScenarioError, echo
+from kelisim.units import SIZE, TIME, format_memory
+
 app = typer.Typer()
+
+_LEAST_MEMORY_BYTES = 2**29
+
+
+def _option(name: str, metavar: str, text: str, **more: Any) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, **more)
+
+
+@app.command()
+def web(
+    port: Annotated[int, _option("--port", "N", "0 takes any free one.", min=0, max=65535)] = 8000,
+    store: Annotated[
+        Path | None,
+        _option("--store", "FILE", "Where all is kept. Default: in your settings folder."),
+    ] = None,
+    catalog: Catalogs = None,
+    perfetto: Annotated[
+        str, _option("--perfetto", "URL", "The Perfetto UI that traces open in.")
+    ] = "https://ui.perfetto.dev",
+    jobs: Annotated[
+        int | None,
+        _option("--jobs", "N", "Played at once. Default: one for each core.", min=1, max=1024),
+    ] = None,
+    time_limit: Annotated[str, _option("--time-limit", "TIME", "Of one job.")] = "30 min",
+    memory_limit: Annotated[str, _option("--memory-limit", "SIZE", "Of one job.")] = "4 GiB",
+) -> None:
+    """Serve the web application and its HTTP API, to this machine only."""
+    from kelisim.scenario.catalog_files import read_catalog
+    from kelisim.web.server import serve
+    from kelisim.web.settings import Settings
+
+    if not re.fullmatch(r"https?://[\w.:\[\]-]+(/\S*)?", perfetto):
+        problem = f"{echo(perfetto)} must be an address, like http://127.0.0.1:10000."
+        raise ScenarioError(problem, "--perfetto")
+    if (memory_bytes := read_option("--memory-limit", memory_limit, SIZE)) < _LEAST_MEMORY_BYTES:
+        problem = f"{echo(memory_limit)} is too little to start in."
+        least = format_memory(_LEAST_MEMORY_BYTES)
+        raise ScenarioError(f"{problem} Give {least} or more.", "--memory-limit")
+    settings = Settings(
+        catalog=read_catalog(catalog),
+        perfetto=perfetto,
+        jobs=jobs or os.cpu_count() or 1,
+        time_limit_s=read_option("--time-limit", time_limit, TIME),
+        memory_limit_bytes=memory_bytes,
+        store=store or _default_store(),
+    )
+    serve(settings, port, lambda url: note(f"Open {url} (store: {settings.store}; Ctrl-C stops)"))
+
+
+def _default_store() -> Path:
+    folder = Path(typer.get_app_dir("kelisim"))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        problem = f"cannot be made ({error.strerror}). Give --store FILE."
+        raise ScenarioError(problem, file=str(folder)) from None
+    return folder / "store.sqlite"

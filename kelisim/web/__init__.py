@@ -1,1 +1,1 @@
-"""The web application and its HTTP API."""
+"""The web application: a store, worker processes, an HTTP API, and the pages that use it."""

@@ -1,0 +1,111 @@
+"""A configuration as a file: its YAML, or a ZIP of that and the files it names.
+
+Either runs on the command line as it is, once unpacked.
+"""
+
+import io
+import json
+import posixpath
+import re
+import tempfile
+import zipfile
+import zlib
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+from kelisim.documents import MOST_DOCUMENT_BYTES, decode, read_document
+from kelisim.errors import ScenarioError, echo
+from kelisim.scenario.loading import named_files
+from kelisim.units import format_bytes
+from kelisim.web import drafts, uploads
+from kelisim.web.json_values import as_json_value
+from kelisim.web.settings import MOST_UPLOAD_BYTES
+from kelisim.web.store import Row, Store
+
+_SCENARIO = "scenario.yaml"
+_NAME_LINE = re.compile(r'# configuration: (".*")\n')
+_ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
+
+
+class Unpacked(NamedTuple):
+    name: str
+    scenario: drafts.Given
+    yaml: str
+
+
+def pack(store: Store, configuration: Row) -> tuple[str, bytes]:
+    """The file's ending, and its content."""
+    text = f"# configuration: {json.dumps(configuration['name'])}\n{configuration['yaml']}"
+    if not (paths := uploads.mentioned(store, configuration["scenario"])):
+        return ".yaml", text.encode()
+    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as bundle:
+        bundle.writestr(_SCENARIO, text)
+        for path in paths:
+            bundle.writestr(path, store.upload(path))
+    return ".zip", content.getvalue()
+
+
+def unpack(store: Store, filename: str, content: bytes) -> Unpacked:
+    """The files in a ZIP that its scenario names become uploads."""
+    if not content.startswith(b"PK\x03\x04"):
+        return _read_scenario(filename, content)
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as bundle:
+            return _read_bundle(store, bundle)
+    except ScenarioError as error:
+        raise error.in_file(filename) from None
+    except _ZIP_FAULTS as error:
+        problem = f"cannot be unpacked ({str(error)[:100]}). Export it again."
+        raise ScenarioError(problem, file=filename) from None
+
+
+def read_file(filename: str, content: bytes) -> Any:
+    """As the command line would read a YAML, JSON or TOML file of this name."""
+    with tempfile.TemporaryDirectory(prefix="kelisim-") as folder:
+        path = Path(folder, uploads.safe_name(filename))
+        path.write_bytes(content[: MOST_DOCUMENT_BYTES + 1])
+        try:
+            return read_document(path)
+        except ScenarioError as error:
+            raise ScenarioError(error.problem, error.key, filename) from None
+
+
+def _read_scenario(filename: str, content: bytes) -> Unpacked:
+    scenario = as_json_value(read_file(filename, content))
+    if not isinstance(scenario, dict):
+        raise ScenarioError(drafts.NOT_A_MAPPING, file=filename)
+    text = decode(content, filename)
+    name = str(scenario.get("name") or PurePosixPath(filename).stem)
+    if named := _NAME_LINE.match(text):
+        with suppress(ValueError):
+            name, text = as_json_value(json.loads(named[1])), text[named.end() :]
+    return Unpacked(name, scenario, text)
+
+
+def _read_bundle(store: Store, bundle: zipfile.ZipFile) -> Unpacked:
+    members = bundle.namelist()
+    found = [name for name in members if posixpath.basename(name) == _SCENARIO]
+    if len(found) != 1:
+        raise ScenarioError(f"must hold one {_SCENARIO}, and the files that it names.")
+    unpacked = _read_scenario(_SCENARIO, _member(bundle, found[0]))
+    scenario = unpacked.scenario
+    for key in named_files(scenario):
+        path = drafts.value_at(scenario, key)
+        member = posixpath.normpath(posixpath.join(posixpath.dirname(found[0]), path))
+        if member not in members:
+            raise ScenarioError(f"{echo(path)} is not in this ZIP. Add it.", key)
+        kept = uploads.keep(store, member, _member(bundle, member))
+        scenario = drafts.with_value(scenario, key, kept)
+    return unpacked._replace(scenario=scenario)
+
+
+def _member(bundle: zipfile.ZipFile, name: str) -> bytes:
+    # Only these two are unpacked a little at a time, whatever the sizes that a ZIP claims.
+    if bundle.getinfo(name).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ScenarioError(f"{echo(name)} is packed by an unusual method. Use deflate.")
+    with bundle.open(name) as member:
+        content = member.read(MOST_UPLOAD_BYTES + 1)
+    if len(content) > MOST_UPLOAD_BYTES:
+        raise ScenarioError(f"{echo(name)} is past the limit of {format_bytes(MOST_UPLOAD_BYTES)}.")
+    return content

@@ -1,0 +1,58 @@
+"""Scenarios to start from. In a checkout, each is a link to its file in `examples/`."""
+
+from importlib.resources import files
+from itertools import takewhile
+
+from pydantic import BaseModel
+
+import kelisim
+from kelisim.catalog import Catalog
+from kelisim.errors import ScenarioError
+from kelisim.web import drafts
+from kelisim.web.tasks import job_of
+
+
+class Example(BaseModel):
+    id: str
+    job: str
+    model: str
+    machine: str
+    note: str
+    yaml: str
+
+
+def read_examples(catalog: Catalog) -> list[Example]:
+    """Training first, and small machines before large ones."""
+    found = []
+    for file in files(__name__).iterdir():
+        if not file.name.endswith(".yaml"):
+            continue
+        text = file.read_text(encoding="utf-8")
+        try:
+            scenario = kelisim.load(given := drafts.read(text), catalog=catalog)
+        except ScenarioError:
+            continue  # the user's catalogue has changed what it rests on
+        heading = takewhile(lambda line: line.startswith("#"), text.splitlines())
+        system = scenario.system
+        example = Example(
+            id=file.name.removesuffix(".yaml"),
+            job=job_of(scenario),
+            model=scenario.model.name,
+            machine=f"{system.devices:,} x {system.device.name}",
+            note=" ".join(line.lstrip("# ") for line in heading),
+            yaml=drafts.written(given),  # without the note, which an edit would make untrue
+        )
+        found.append(((not scenario.training, system.devices, example.id), example))
+    return [example for _, example in sorted(found, key=lambda each: each[0])]
+
+
+def read_example_plan() -> str:
+    """A lifetime plan, with its scenarios inline."""
+
+    def read(name: str) -> drafts.Given:
+        return drafts.read((files(__name__) / "lifetime" / name).read_text(encoding="utf-8"))
+
+    plan = read("plan.yaml")
+    for workload in plan["workloads"]:
+        workload["scenario"] = read(workload["scenario"])
+    return drafts.written(plan)

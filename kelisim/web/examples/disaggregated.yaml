@@ -1,0 +1,1 @@
+../../../examples/serving/disaggregated.yaml

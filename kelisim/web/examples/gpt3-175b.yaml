@@ -1,0 +1,1 @@
+../../../examples/gpt3-175b.yaml

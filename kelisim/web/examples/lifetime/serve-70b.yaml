@@ -1,0 +1,1 @@
+../../../../examples/lifetime/serve-70b.yaml

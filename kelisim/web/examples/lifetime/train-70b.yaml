@@ -1,0 +1,1 @@
+../../../../examples/lifetime/train-70b.yaml

@@ -1,0 +1,1 @@
+../../../examples/llama2-70b-decode.yaml

@@ -1,0 +1,1 @@
+../../../examples/llama3-8b-small.yaml

@@ -1,0 +1,1 @@
+../../../examples/megatron-1t.yaml

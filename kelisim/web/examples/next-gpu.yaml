@@ -1,0 +1,1 @@
+../../../examples/next-gpu.yaml

@@ -1,0 +1,233 @@
+"""The form, worked out from the scenario's types and the catalogue, so that it has every key."""
+
+import inspect
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import BeforeValidator
+from pydantic.fields import FieldInfo
+
+from kelisim import units
+from kelisim.catalog import Catalog, Entry
+from kelisim.scenario.catalog_files import KINDS
+from kelisim.scenario.scenario import Scenario
+from kelisim.schedules import pipeline
+from kelisim.schema import Section
+from kelisim.studies.lifetime.plan import _IN_SECONDS, Plan
+from kelisim.web import yaml_text
+from kelisim.web.drafts import shorthand
+
+Widget = Literal["text", "choice", "flag", "choices", "section", "list", "scenario"]
+
+_COMMON = {
+    "": "model stack duration",
+    "system": "preset device devices devices_per_node nic topology",
+    "parallel": "tp pp dp cp ep",
+    "training": "seq_len global_batch micro_batch schedule virtual_stages recompute precision "
+    "zero_stage sequence_parallel",
+    "inference": "input_len output_len precision batch concurrency rate requests count slo",
+    "failures": "mtbf repair spares",
+    "workloads": "name scenario devices tokens load after",
+}
+"""Shown at once, in this order. Every other key is folded away."""
+_UPLOADS = {"schedule": "file", "requests": "file", "model": "config", "draft_model": "config"}
+_LABELS = {
+    "tp": "Tensor (TP)",
+    "pp": "Pipeline (PP)",
+    "dp": "Data (DP)",
+    "cp": "Context (CP)",
+    "ep": "Expert (EP)",
+    "seq_len": "Sequence length",
+    "requests": "Request trace",
+    "parallel": "Parallel plan",
+    "inference": "Serving",
+    "stack": "Software stack",
+}
+_DESCRIPTIONS = {
+    "scenario": "A copy of a saved configuration.",
+    "schedule": "Or upload one in PyTorch's CSV form. Default: 1f1b, or interleaved with several "
+    "virtual stages.",
+}
+"""For keys whose own speak of paths."""
+_CAPITALS = (
+    "cp cpu cuda dp dram ecmp ep ffn gpu kv mlp mtbf nic pp pue qk slo sram ssd tp tpot ttft"
+)
+_WORDS = {word: word.upper() for word in _CAPITALS.split()} | {
+    "flops": "FLOP/s",
+    "len": "length",
+    "moe": "MoE",
+    "pcie": "PCIe",
+    "zero": "ZeRO",
+}
+_PLAN_TIME = units.Dimension(
+    "a length of time",
+    "30 min or 90 days",
+    {unit: units.TIME.units[unit] for unit in ("s", "min", "h", "days", "years")},
+)
+_FORMATS = {
+    units.SIZE.name: units.format_memory,
+    units.BANDWIDTH.name: units.format_bandwidth,
+    units.TIME.name: units.format_time,
+    units.FLOP_RATE.name: units.format_flop_rate,
+    units.MONEY.name: lambda usd: f"${usd:.10g}",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    value: str
+    description: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Control:
+    key: str
+    label: str
+    description: str
+    widget: Widget
+    common: bool
+    required: bool
+    default: str
+    """As it would be typed; empty if it follows from other keys."""
+    example: str = ""
+    """Of a quantity, with its units."""
+    choices: list[Choice] = field(default_factory=list)
+    """A text's are suggestions. A section's are the values of its `shorthand` key."""
+    shorthand: str = ""
+    upload: str = ""
+    controls: list["Control"] = field(default_factory=list)
+    """Of a section, or of each item of a list."""
+
+
+def controls_of(section: type[Section], catalog: Catalog, parent: str = "") -> list[Control]:
+    common = _COMMON.get(parent, "").split()
+    keys = [key for key in common if key in section.model_fields]
+    keys += [key for key in _keys(section) if key not in keys]
+    return [_control(key, section.model_fields[key], key in common, catalog) for key in keys]
+
+
+def plan_controls(catalog: Catalog) -> list[Control]:
+    """A plan's type leaves its `system` to that of a scenario."""
+    system = _control("system", Scenario.model_fields["system"], False, catalog)
+    return [system if each.key == "system" else each for each in controls_of(Plan, catalog)]
+
+
+def _keys(section: type[Section]) -> list[str]:
+    """An entry's label comes last, and its `base` is chosen above its figures."""
+    if not issubclass(section, Entry):
+        return list(section.model_fields)
+    return [*(key for key in section.model_fields if key not in Entry.model_fields), "label"]
+
+
+def _control(key: str, info: FieldInfo, common: bool, catalog: Catalog) -> Control:
+    dimension = _dimension(info)
+    plain_default = not (info.is_required() or info.default_factory)
+    told = "Default" in (info.description or "")
+    return Control(
+        key=key,
+        label=_label(key),
+        description=_DESCRIPTIONS.get(key) or info.description or "",
+        common=common,
+        required=info.is_required(),
+        default=_typed(info.default, info) if plain_default and not told else "",
+        example=dimension.example if dimension else "",
+        upload=_UPLOADS.get(key, ""),
+        **_widget(key, info, catalog),
+    )
+
+
+def _widget(key: str, info: FieldInfo, catalog: Catalog) -> dict[str, Any]:
+    if key == "scenario":
+        return {"widget": "scenario"}
+    types = list(_parts(info.annotation))
+    several = tuple in map(get_origin, types)
+    words = [Choice(value=str(w)) for t in types if get_origin(t) is Literal for w in get_args(t)]
+    section = next((t for t in types if isinstance(t, type) and issubclass(t, Section)), None)
+    if section and int not in types:
+        controls = controls_of(section, catalog, key)
+        if several:
+            return {"widget": "list", "controls": controls}
+        word = shorthand(key)
+        if issubclass(section, Entry):
+            words = _entries(section, catalog)
+        else:
+            words = next((each.choices for each in controls if each.key == word), [])
+        return {
+            "widget": "section",
+            "controls": [each for each in controls if each.key != word],
+            "choices": words,
+            "shorthand": word if words else "",
+        }
+    if key == "schedule":
+        return {"widget": "choice", "choices": [Choice(value=kind) for kind in pipeline.KINDS]}
+    if bool in types:
+        return {"widget": "flag"}
+    if words and not ({int, float, str} & {t for t in types if isinstance(t, type)}):
+        return {"widget": "choices" if several else "choice", "choices": words}
+    if str in types and (kind := KINDS.get(f"{key}s")):
+        return {"widget": "choice", "choices": _entries(kind, catalog)}
+    return {"widget": "text", "choices": [] if dict in map(get_origin, types) else words}
+
+
+def _parts(annotation: Any) -> Iterator[Any]:
+    yield annotation
+    for argument in get_args(annotation):
+        yield from _parts(argument)
+
+
+def _entries(kind: type[Entry], catalog: Catalog) -> list[Choice]:
+    names = catalog.names(kind)
+    return [Choice(value=n, description=kind.named(n, catalog).description) for n in names]
+
+
+def _dimension(info: FieldInfo) -> units.Dimension | None:
+    """That of the `schema.quantity` which reads this field, if it has units."""
+    for part in (*info.metadata, *_parts(info.annotation)):
+        if isinstance(part, BeforeValidator) and inspect.isfunction(part.func):
+            dimension = inspect.getclosurevars(part.func).nonlocals.get("dimension")
+            if isinstance(dimension, units.Dimension) and dimension.units:
+                return dimension
+        if part is _IN_SECONDS:
+            return _PLAN_TIME
+    return None
+
+
+def _label(key: str) -> str:
+    words = " ".join(_WORDS.get(word, word) for word in key.split("_"))
+    return _LABELS.get(key, words[0].upper() + words[1:])
+
+
+def _typed(value: Any, info: FieldInfo) -> str:
+    if isinstance(value, int | float) and (dimension := _dimension(info)):
+        return _with_unit(value, dimension)
+    if isinstance(value, float):
+        return f"{value:.5g}"
+    if isinstance(value, bool | int | str | dict) or type(value) in (list, tuple):
+        return yaml_text.line(value) if value not in ("", (), []) else ""
+    return ""
+
+
+def _with_unit(value: float, dimension: units.Dimension) -> str:
+    if dimension.name in _FORMATS:
+        return _FORMATS[dimension.name](value)
+    scales = sorted(dimension.units.items(), key=lambda unit: -unit[1])
+    unit, scale = next((each for each in scales if each[1] <= value), scales[-1])
+    return f"{value / scale:.4g} {unit}"
+
+
+def values_in_force(section: Section, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """What each key came to, given or not, as it would be typed."""
+    written = section.model_dump(mode="json", exclude_none=True)
+    for key, info in type(section).model_fields.items():
+        value = getattr(section, key)
+        if isinstance(value, Section):
+            yield from values_in_force(value, f"{prefix}{key}.")
+        elif isinstance(value, tuple) and value and isinstance(value[0], Section):
+            for at, item in enumerate(value):
+                yield from values_in_force(item, f"{prefix}{key}.{at}.")
+        else:
+            if isinstance(written, dict) and not isinstance(value, float):
+                value = written.get(key, value)
+            if text := _typed(value, info):
+                yield f"{prefix}{key}", text

@@ -1,0 +1,104 @@
+"""What a request must pass before any route sees it, and what every response carries."""
+
+import re
+from collections.abc import Collection
+from http import HTTPStatus
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from kelisim.documents import MOST_DOCUMENT_BYTES
+from kelisim.errors import ScenarioError, echo
+from kelisim.units import format_bytes
+from kelisim.web.json_values import read_json
+from kelisim.web.refusals import Refusal, problem
+from kelisim.web.settings import MOST_UPLOAD_BYTES
+
+_LOOPBACK = r"(?:localhost|127\.0\.0\.1|\[::1\])"
+_HEADERS = {
+    # Plotly writes styles, and draws the pictures that it saves into data and blob addresses.
+    "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; "
+    "img-src 'self' data: blob:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-cache",
+}
+
+
+class Guards:
+    """A body is a file on the paths in `file_paths`, and JSON on every other."""
+
+    def __init__(self, app: ASGIApp, file_paths: Collection[str]) -> None:
+        self._app = app
+        self._file_paths = file_paths
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        app = self._app
+        try:
+            _check_sender(Headers(scope=scope))
+            receive = _replaying(await self._checked_body(scope, receive), receive)
+        except Refusal as refusal:
+            app = problem(refusal.status, str(refusal))
+        except ScenarioError as error:
+            app = problem(HTTPStatus.BAD_REQUEST, f"the body: {error}")
+        except ClientDisconnect:
+            return
+        await app(scope, receive, send_with_headers)
+
+    async def _checked_body(self, scope: Scope, receive: Receive) -> bytes:
+        if scope["path"] in self._file_paths:
+            return await _read_body(Request(scope, receive), MOST_UPLOAD_BYTES)
+        body = await _read_body(Request(scope, receive), MOST_DOCUMENT_BYTES)
+        if body:
+            read_json(body)
+            # `curl --data` calls everything a form.
+            MutableHeaders(scope=scope)["Content-Type"] = "application/json"
+        return body
+
+
+def _check_sender(headers: Headers) -> None:
+    """Keeps out other sites' pages, also those whose name was made to point at this machine."""
+    host = ", ".join(headers.getlist("host"))
+    # Any port will do, since a tunnel may give the server another.
+    own = re.fullmatch(rf"{_LOOPBACK}(:\d+)?", host, re.IGNORECASE)
+    if not own:
+        message = f"the host {echo(host)} is not this machine. Use localhost or 127.0.0.1."
+        raise Refusal(HTTPStatus.FORBIDDEN, message)
+    for origin in headers.getlist("origin"):
+        if not re.fullmatch(f"http://{_LOOPBACK}{own[1] or ''}", origin, re.IGNORECASE):
+            message = f"a page from {echo(origin)} may not use this server. Use its own pages."
+            raise Refusal(HTTPStatus.FORBIDDEN, message)
+
+
+async def _read_body(request: Request, most_bytes: int) -> bytes:
+    too_large = Refusal(
+        HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+        f"the body is past the limit of {format_bytes(most_bytes)}.",
+    )
+    if int(request.headers.get("content-length", 0)) > most_bytes:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > most_bytes:
+            raise too_large
+    return bytes(body)
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    waiting: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def again() -> Message:
+        return waiting.pop() if waiting else await receive()
+
+    return again

@@ -1,0 +1,97 @@
+"""Named scenarios."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from kelisim.errors import ScenarioError
+from kelisim.web import bundles, drafts, tasks
+from kelisim.web.messages import (
+    MOST_NAME_LENGTH,
+    Configuration,
+    ConfigurationChange,
+    NewConfiguration,
+)
+from kelisim.web.routes.common import (
+    TAKES_A_FILE,
+    Content,
+    Filename,
+    Id,
+    Served,
+    download,
+    gives_files,
+)
+from kelisim.web.service import Service
+from kelisim.web.store import Row
+
+router = APIRouter(prefix="/api/configurations", tags=["configurations"])
+
+
+@router.get("", response_model=list[Configuration])
+def list_configurations(service: Served) -> list[Row]:
+    """Oldest first."""
+    return service.store.configurations()
+
+
+@router.post("", status_code=201, response_model=Configuration)
+async def add_configuration(given: NewConfiguration, service: Served, request: Request) -> Row:
+    """The scenario must be valid. Names need not differ."""
+    columns = await _checked(given.scenario, given.yaml, service, request)
+    return await run_in_threadpool(service.store.add_configuration, given.name, **columns)
+
+
+@router.post("/import", status_code=201, response_model=Configuration, openapi_extra=TAKES_A_FILE)
+async def import_configuration(
+    filename: Filename, content: Content, service: Served, request: Request
+) -> Row:
+    """From a scenario file, or a ZIP of `scenario.yaml` and the files that it names."""
+    name, scenario, yaml = await run_in_threadpool(bundles.unpack, service.store, filename, content)
+    name = name[:MOST_NAME_LENGTH] if name.strip() else "Imported"
+    try:
+        given = NewConfiguration(name=name, scenario=scenario, yaml=yaml)
+        return await add_configuration(given, service, request)
+    except ScenarioError as error:
+        raise error.in_file(filename) from None
+
+
+@router.get("/{id:int}", response_model=Configuration)
+def get_configuration(id: Id, service: Served) -> Row:
+    return service.store.configuration(id)
+
+
+@router.patch("/{id:int}", response_model=Configuration)
+async def change_configuration(
+    id: Id, given: ConfigurationChange, service: Served, request: Request
+) -> Row:
+    """Rename it, or replace its scenario. Its jobs keep the scenarios that made them."""
+    earlier = await run_in_threadpool(service.store.configuration, id)
+    changes = {"name": given.name} if given.name else {}
+    if given.scenario is not None:
+        like = earlier["yaml"] if given.yaml is None else given.yaml
+        changes |= await _checked(given.scenario, like, service, request)
+    elif given.yaml is not None:
+        raise ScenarioError("this only lays out a scenario. Give `scenario` too.", "yaml")
+    return await run_in_threadpool(service.store.change_configuration, id, changes, given.revision)
+
+
+@router.delete("/{id:int}", status_code=204)
+def delete_configuration(id: Id, service: Served) -> None:
+    """Its jobs stay."""
+    service.store.delete_configuration(id)
+
+
+@router.get("/{id:int}/export", **gives_files(".yaml", ".zip"))
+def export_configuration(id: Id, service: Served) -> Response:
+    """A scenario file; or, if it names uploads, a ZIP with those."""
+    configuration = service.store.configuration(id)
+    ending, content = bundles.pack(service.store, configuration)
+    return download(content, configuration["name"], ending)
+
+
+async def _checked(
+    scenario: drafts.Given, like: str, service: Service, request: Request
+) -> dict[str, Any]:
+    summary = await service.ask(service.quick, tasks.check, scenario, request)
+    yaml = await run_in_threadpool(drafts.written, scenario, like)
+    return {"scenario": scenario, "yaml": yaml, "summary": summary}

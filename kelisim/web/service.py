@@ -1,0 +1,146 @@
+"""What the routes work with: the store, and the two queues of workers."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import CancelledError
+from functools import partial
+from http import HTTPStatus
+from importlib.metadata import version
+from typing import Any
+
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+
+from kelisim.api import lifetime
+from kelisim.errors import ScenarioError
+from kelisim.scenario.loading import named_files
+from kelisim.studies.values import read_values
+from kelisim.web import messages, tasks, uploads
+from kelisim.web.confinement import Fault, News, Task
+from kelisim.web.drafts import Given, with_value
+from kelisim.web.refusals import Refusal, described
+from kelisim.web.settings import MOST_QUICK_S, Settings
+from kelisim.web.store import Store
+from kelisim.web.workers import Ticket, Workers
+
+VERSION = version("kelisim")
+
+_QUICK_WORKERS = 4
+_PLAYED: dict[str, tuple[Callable[..., str], Callable[..., tasks.Finished]]] = {
+    "run": (tasks.check_run, tasks.run),
+    "search": (tasks.check_search, tasks.search),
+    "sweep": (tasks.check_sweep, tasks.sweep),
+    "lifetime": (tasks.check_lifetime, tasks.lifetime),
+}
+"""For each kind of job, what checks it and what does it."""
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.store = Store(settings.store)
+        time_s, memory = settings.time_limit_s, settings.memory_limit_bytes
+        self.long = Workers(self.store, settings.jobs, time_s, memory)
+        # A queue of their own keeps the pages live beside long jobs.
+        self.quick = Workers(self.store, _QUICK_WORKERS, min(time_s, MOST_QUICK_S), memory)
+        self._unfinished: dict[int, Ticket] = {}
+
+    def close(self) -> None:
+        self.long.close()
+        self.quick.close()
+        self.store.close()
+
+    async def ask(
+        self, workers: Workers, task: Callable[..., Any], given: Any, client: Request
+    ) -> Any:
+        """Wait for a task on a scenario or a new job. It is dropped if the client goes away."""
+        ticket = await run_in_threadpool(self._ticket, task, given)
+        workers.check_room()
+        workers.submit(ticket)
+        answer, gone = asyncio.wrap_future(ticket.answer), asyncio.create_task(client.receive())
+        try:
+            await asyncio.wait([answer, gone], return_when=asyncio.FIRST_COMPLETED)
+            if not answer.done() or answer.cancelled():
+                raise Refusal(HTTPStatus.REQUEST_TIMEOUT, "this was given up before it ended.")
+            return answer.result()
+        finally:
+            ticket.cancel()
+            answer.cancel()
+            gone.cancel()
+
+    async def start_job(self, asked: messages.NewJob, client: Request) -> int:
+        if isinstance(asked, messages.NewComparison):
+            return await run_in_threadpool(self._start_comparison, asked)
+        check, play = _PLAYED[asked.kind]
+        summary = await self.ask(self.quick, check, asked, client)
+        ticket = await run_in_threadpool(self._ticket, play, asked)
+        return await run_in_threadpool(self._start, self.long, ticket, asked, summary)
+
+    def cancel_job(self, id: int) -> None:
+        self.store.end_job(id, "cancelled")
+        if ticket := self._unfinished.get(id):
+            ticket.cancel()
+
+    def news_of(self, id: int) -> News | None:
+        ticket = self._unfinished.get(id)
+        return ticket.news if ticket else None
+
+    def _ticket(self, task: Callable[..., Any], given: Given | messages.NewJob) -> Ticket:
+        for scenario in [given] if isinstance(given, dict) else _scenarios_in(given):
+            uploads.refuse_other_files(self.store, scenario, named_files(scenario))
+        if isinstance(given, messages.NewLifetime):
+            uploads.refuse_other_files(self.store, given.plan, lifetime.named_files(given.plan))
+        document = given if isinstance(given, dict) else given.model_dump()
+        paths = uploads.mentioned(self.store, document)
+        return Ticket(partial(task, given, self.settings.catalog), paths)
+
+    def _start_comparison(self, asked: messages.NewComparison) -> int:
+        runs = [self.store.job(id) for id in asked.runs]
+        for run in runs:
+            if run["kind"] != "run":
+                raise ScenarioError(f"job {run['id']} is a {run['kind']}. Choose runs.", "runs")
+        names = [run["name"] for run in runs]
+        names = [
+            f"{name} (run {id})" if names.count(name) > 1 else name
+            for name, id in zip(names, asked.runs, strict=True)
+        ]
+        results = [self.store.output(id, tasks.RESULT) for id in asked.runs]
+        task: Task = partial(tasks.compare, list(zip(names, results, strict=True)))
+        summary = f"Runs {', '.join(map(str, asked.runs[:-1]))} and {asked.runs[-1]}"
+        return self._start(self.quick, Ticket(task, []), asked, summary)
+
+    def _start(self, workers: Workers, ticket: Ticket, asked: messages.NewJob, summary: str) -> int:
+        workers.check_room()
+        request, name = asked.model_dump(exclude_unset=True), asked.name
+        if not name and (configuration := request.get("configuration")):
+            name = self.store.configuration(configuration)["name"]
+        id = self.store.add_job(name or summary, request, summary, VERSION)
+        ticket.on_start = partial(self.store.start_job, id)
+        self._unfinished[id] = ticket
+        workers.submit(ticket)
+        ticket.answer.add_done_callback(lambda _: self._end(id, ticket))
+        return id
+
+    def _end(self, id: int, ticket: Ticket) -> None:
+        try:
+            outputs, figures = ticket.answer.result()
+            self.store.end_job(id, "done", outputs=outputs, figures=figures)
+        except CancelledError:
+            self.store.end_job(id, "interrupted")
+        except Exception as error:
+            if not isinstance(error, ScenarioError | Fault | Refusal):
+                logging.exception("job %d failed", id)
+            problem = described(str(error), getattr(error, "key", ""))
+            self.store.end_job(id, "failed", error=problem)
+        finally:
+            del self._unfinished[id]
+
+
+def _scenarios_in(asked: messages.NewJob) -> Iterator[Mapping[str, Any]]:
+    """Whole ones, and the parts that a study would lay over them."""
+    yield getattr(asked, "scenario", {})
+    for option in ("vary", "only"):
+        for key, values in read_values(getattr(asked, option, {}), option).items():
+            for full in (key, f"training.{key}") if option == "only" else (key,):
+                yield from (with_value({}, full, value) for value in values)

@@ -1,0 +1,98 @@
+// The first page: what is saved, and examples to start from.
+
+import { get, patch, post, remove } from "./api.js";
+import { askName, button, dialog, fileButton, fill, go, h, heading, when } from "./dom.js";
+import { openUnsaved } from "./editor.js";
+import { outcome, startJob } from "./jobs.js";
+
+export async function configurationsPage({ root, signal, setup, refresh }) {
+  const [saved, jobs] = await Promise.all([get("/configurations", signal), get("/jobs", signal)]);
+  saved.sort((a, b) => b.updated.localeCompare(a.updated));
+  const rows = saved.map((each) => row(each, latestRun(each, jobs), refresh));
+  fill(
+    root,
+    heading(
+      "Configurations",
+      "A configuration is a model, a system, a parallel plan, and a training or serving job.",
+      fileButton("Import", importFile),
+      h("a.button.primary", { href: "#/new/blank" }, "New configuration"),
+    ),
+    rows.length
+      ? h("ul.card.rows", { "aria-label": "Saved configurations" }, rows)
+      : h("p.card.empty", {}, "Nothing is saved yet. Start from an example, or import a scenario."),
+    h("h2", {}, "Start from an example"),
+    h("div.examples", {}, setup.examples.map(example)),
+  );
+}
+
+/** Only a run of the scenario as it is now speaks for it. */
+function latestRun({ id, scenario }, jobs) {
+  const same = (job) => JSON.stringify(job.request.scenario) === JSON.stringify(scenario);
+  return jobs.findLast((job) => job.configuration === id && job.kind === "run" && same(job));
+}
+
+function row(configuration, run, refresh) {
+  const { id, name, summary, scenario, yaml, updated } = configuration;
+  const path = `/configurations/${id}`;
+  const rename = () =>
+    askName("Rename", "Rename", name, (name) => patch(path, { name }).then(refresh));
+  const discard = () =>
+    dialog({
+      title: "Delete this configuration?",
+      lead: `“${name}” will be gone for good. Its results stay.`,
+      confirm: "Delete",
+      style: ".danger",
+      action: () => remove(path).then(refresh),
+    });
+  return h(
+    "li.row",
+    {},
+    h(
+      "div.what",
+      {},
+      h("a.name", { href: `#${path}` }, name),
+      h("p.muted", {}, summary, " · ", when(updated)),
+    ),
+    run
+      ? h("a.outcome", { href: `#/jobs/${run.id}`, title: "Its latest run" }, outcome(run))
+      : h("span.outcome.muted", {}, "Not run yet"),
+    h(
+      "div.actions",
+      {},
+      button("Run", () => startJob({ kind: "run", configuration: id, scenario }), ".small"),
+      button("Copy", () => saveCopy({ name, scenario, yaml }), ".small.quiet"),
+      button("Rename", rename, ".small.quiet"),
+      h("a.button.small.quiet", { href: `/api${path}/export`, download: true }, "Export"),
+      button("Delete", discard, ".small.quiet"),
+    ),
+  );
+}
+
+export function saveCopy({ name, scenario, yaml }, saved = () => {}) {
+  askName("Save a copy", "Save copy", `${name} (copy)`, async (name) => {
+    const copy = await post("/configurations", { name, scenario, yaml });
+    saved();
+    go(`/configurations/${copy.id}`);
+  });
+}
+
+async function importFile(file) {
+  try {
+    go(`/configurations/${(await post("/configurations/import", file)).id}`);
+  } catch (error) {
+    if (!error.key || !/\.(ya?ml|json)$/i.test(file.name)) throw error;
+    // The editor shows what is wrong at its field, and takes the files that it names.
+    openUnsaved(file.name.replace(/\.\w+$/, ""), await file.text());
+  }
+}
+
+function example({ id, job, model, machine, note }) {
+  return h(
+    "a.card.example",
+    { href: `#/new/${id}` },
+    h(`span.chip.${job.toLowerCase()}`, {}, job),
+    h("strong", {}, model),
+    h("span", {}, `on ${machine}`),
+    h("span.help", {}, note),
+  );
+}

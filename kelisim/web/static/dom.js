@@ -1,0 +1,126 @@
+// Building pages. Strings only ever become text nodes or attribute values, never markup.
+
+/** An element: h("a.button.small", {href, onclick}, ...children). Empty children are left out. */
+export function h(selector, attributes = {}, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const node = document.createElement(tag);
+  node.classList.add(...classes);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) node.addEventListener(name.slice(2), reporting(value));
+    else if (value || value === 0) node.setAttribute(name, value === true ? "" : value);
+  }
+  fill(node, ...children);
+  return node;
+}
+
+export function fill(node, ...children) {
+  node.replaceChildren(...children.flat().filter(Boolean));
+}
+
+/** The same function, with its failure shown to the user. */
+export function reporting(action) {
+  return async (...given) => {
+    try {
+      await action(...given);
+    } catch (error) {
+      if (error.name !== "AbortError") toast(sentence(error.message), "bad");
+      if (error instanceof TypeError || error instanceof ReferenceError) throw error;
+    }
+  };
+}
+
+/** It cannot be pressed again while its action lasts. */
+export function button(label, action, style = "") {
+  const onclick = async () => {
+    if (node.ariaBusy) return;
+    node.ariaBusy = "true";
+    try {
+      await action();
+    } finally {
+      node.ariaBusy = null;
+    }
+  };
+  const node = h(`button.button${style}`, { type: "button", onclick }, label);
+  return node;
+}
+
+export function fileButton(label, action, style = "") {
+  const onchange = async () => {
+    const [file] = input.files;
+    input.value = "";
+    if (file) await action(file);
+  };
+  const input = h("input", { type: "file", hidden: true, onchange });
+  return h("span.file", {}, button(label, () => input.click(), style), input);
+}
+
+export function toast(text, tone = "good") {
+  const node = h(`div.toast.${tone}`, { onclick: () => node.remove() }, text);
+  document.getElementById("toasts").replaceChildren(node);
+  setTimeout(() => node.remove(), tone === "bad" ? 12000 : 2500);
+}
+
+/** A message begins with a capital, unless it begins with a key or a file. */
+export function sentence(text) {
+  return text.replace(/^[a-z](?=[a-z]* )/, (first) => first.toUpperCase());
+}
+
+export function labelled(label, input, help = "") {
+  return h(
+    "label.field",
+    {},
+    h("span.label", {}, label),
+    input,
+    help && h("span.help", {}, help),
+  );
+}
+
+/** Stays open, and says why, if `action` fails. */
+export function dialog({ title, lead, body = [], confirm, style = ".primary", action }) {
+  const error = h("p.error", { role: "alert" });
+  const submit = h(`button.button${style}`, {}, confirm);
+  const onsubmit = async (event) => {
+    event.preventDefault();
+    submit.disabled = true;
+    try {
+      await action();
+      node.close();
+    } catch (failure) {
+      error.textContent = sentence(failure.message);
+    }
+    submit.disabled = false;
+  };
+  const buttons = h("div.actions", {}, button("Cancel", () => node.close()), submit);
+  const heading = [h("h2", {}, title), lead && h("p.muted", {}, lead)];
+  const form = h("form", { onsubmit }, heading, body, error, buttons);
+  const node = h("dialog", { onclose: () => node.remove(), "aria-label": title }, form);
+  document.body.append(node);
+  node.showModal();
+}
+
+export function askName(title, confirm, name, action) {
+  const input = h("input", { value: name.slice(0, 200), required: true, maxlength: 200 });
+  dialog({ title, confirm, body: labelled("Name", input), action: () => action(input.value) });
+  input.select();
+}
+
+export function heading(title, lead, ...actions) {
+  document.title = `${title} · kelisim`;
+  return h(
+    "div.heading",
+    {},
+    h("div", {}, h("h1", {}, title), lead && h("p.muted", {}, lead)),
+    h("div.actions", {}, ...actions),
+  );
+}
+
+export function when(time) {
+  const date = new Date(time);
+  const today = date.toDateString() === new Date().toDateString();
+  const text = date.toLocaleString([], today ? { timeStyle: "short" } : { dateStyle: "medium" });
+  return h("time", { datetime: time, title: date.toLocaleString() }, text);
+}
+
+export function go(path) {
+  location.hash = `#${path}`;
+}

@@ -1,0 +1,106 @@
+// A scenario or a lifetime plan while it is edited. The server holds all the rules: it makes the
+// form's edits to the YAML, which is the one copy, and then checks and estimates what that says.
+
+import { post } from "./api.js";
+import { reporting } from "./dom.js";
+
+const TYPING_PAUSE_MS = 300;
+
+/** Sends "read" when the scenario is known, "checked" when its estimate is, and "busy" before. */
+export class Draft extends EventTarget {
+  scenario = null;
+  typed = {};
+  values = {};
+  valid = false;
+  error = null;
+  report = null;
+
+  #edits = [];
+  #changes = 1;
+  #changesRead = 0;
+  #timer;
+  #reading = Promise.resolve();
+  #checking = Promise.resolve();
+  #check = new AbortController();
+
+  /** `previewPath` is the route that checks this kind of document. */
+  constructor(yaml, previewPath, signal) {
+    super();
+    this.yaml = yaml;
+    this.previewPath = previewPath;
+    signal.addEventListener("abort", () => this.#check.abort());
+  }
+
+  /** Whether the fields are ahead of `typed`. */
+  get pending() {
+    return this.#changesRead < this.#changes;
+  }
+
+  on(name, listener) {
+    this.addEventListener(name, reporting(listener));
+  }
+
+  valueAt(key) {
+    return key.split(".").reduce((node, step) => node?.[step], this.scenario) ?? null;
+  }
+
+  /** Set a key as it was typed; empty text removes it. */
+  edit(key, text, { typing = false } = {}) {
+    if (typing && this.#edits.at(-1)?.[0] === key) this.#edits.pop();
+    this.#edits.push([key, text]);
+    this.#changed(typing);
+  }
+
+  rewrite(yaml) {
+    this.yaml = yaml;
+    this.#changed(true);
+  }
+
+  #changed(typing) {
+    this.#changes += 1;
+    this.#check.abort();
+    this.dispatchEvent(new Event("busy"));
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(reporting(() => this.read()), typing ? TYPING_PAUSE_MS : 0);
+  }
+
+  /** Wait until `yaml` and `scenario` hold every change so far. */
+  read() {
+    const next = () => this.#readChanges();
+    return (this.#reading = this.#reading.then(next, next));
+  }
+
+  /** Wait for their check as well. */
+  async settled() {
+    do {
+      await this.read();
+      await this.#checking;
+    } while (this.pending);
+  }
+
+  async #readChanges() {
+    if (!this.pending) return;
+    const [changes, yaml, edits] = [this.#changes, this.yaml, this.#edits.splice(0)];
+    const read = await post("/pages/draft", { yaml, edits }).catch((error) => {
+      this.#edits.unshift(...edits);
+      throw error;
+    });
+    if (this.yaml === yaml) this.yaml = read.yaml;
+    this.#changesRead = changes;
+    if (this.pending) return this.#readChanges();
+    Object.assign(this, { scenario: read.scenario, typed: read.typed });
+    this.dispatchEvent(new Event("read"));
+    this.#checking = reporting(() => this.#preview(read.error))();
+  }
+
+  async #preview(unreadable) {
+    this.#check = new AbortController();
+    const { error, values, report } = unreadable
+      ? { error: unreadable, values: {} }
+      : await post(this.previewPath, this.scenario, this.#check.signal);
+    this.error = error;
+    this.valid = Object.keys(values).length > 0;
+    if (this.valid) Object.assign(this, { values, report });
+    this.dispatchEvent(new Event("checked"));
+  }
+}

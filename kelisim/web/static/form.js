@@ -1,0 +1,253 @@
+// Lays out the form that the server describes, and keeps it in step with the draft.
+
+import { button, fill, h, sentence } from "./dom.js";
+import { INPUTS, isMapping, uploadButton } from "./fields.js";
+
+const JOBS = ["training", "inference"];
+
+const isGroup = ({ widget, shorthand }) => /section|list/.test(widget) && !shorthand;
+
+export const jobOf = (scenario) => (isMapping(scenario?.inference) ? "inference" : "training");
+
+/** The dotted key and the description of every control for this kind of job. */
+export function keysOf(controls, job, parent = "") {
+  return controls.flatMap((control) => {
+    const key = parent + control.key;
+    if (JOBS.includes(key) && key !== job) return [];
+    const inner = control.widget === "list" ? [] : keysOf(control.controls, job, `${key}.`);
+    return [{ ...control, key }, ...inner];
+  });
+}
+
+export class Form {
+  node = h("div.form");
+  /** By dotted key: its node, its error's place, and how to bring it up to date. */
+  #places = new Map();
+  #setAside = {};
+  #job;
+
+  constructor(controls, draft, firstTitle) {
+    this.firstTitle = firstTitle;
+    this.controls = controls;
+    this.draft = draft;
+    draft.on("read", () => this.#show());
+    draft.on("checked", () => {
+      this.#show();
+      this.#showError(draft.error);
+    });
+  }
+
+  /** Unfold the field nearest to a key, go to it, and say whether there is one. */
+  reveal(key) {
+    const place = this.#nearest(key);
+    if (!place) return false;
+    unfold(place.node);
+    place.node.scrollIntoView({ block: "center" });
+    place.node.querySelector("select, input:not([hidden])")?.focus({ preventScroll: true });
+    return true;
+  }
+
+  #show() {
+    const { scenario, pending } = this.draft;
+    if (!scenario || pending) return;
+    if (this.#job !== jobOf(scenario)) this.#build((this.#job = jobOf(scenario)));
+    for (const place of this.#places.values()) place.show();
+  }
+
+  #nearest(key) {
+    const steps = key.split(".");
+    while (steps.length && !this.#places.has(steps.join("."))) steps.pop();
+    return this.#places.get(steps.join("."));
+  }
+
+  #showError(error) {
+    const found = error && this.#nearest(error.key);
+    for (const place of this.#places.values()) {
+      const own = place === found;
+      const detail = own ? error.detail.replace(`${place.key}: `, "") : "";
+      place.error.textContent = sentence(detail);
+      place.node.classList.toggle("invalid", own);
+      if (place.input) place.input.ariaInvalid = own ? "true" : null;
+    }
+    if (found) unfold(found.node);
+  }
+
+  #place(key, node, show = () => {}, input = null) {
+    const error = h("p.error", { role: "alert", id: `error-${key}` });
+    node.dataset.key = key;
+    this.#places.set(key, { key, node, error, show, input });
+    return error;
+  }
+
+  #build(job) {
+    this.#places.clear();
+    const cards = this.controls.filter(isGroup).filter(({ key }) => !JOBS.includes(key));
+    const loose = this.controls.filter((control) => !isGroup(control));
+    const own = this.controls.find(({ key }) => key === job);
+    fill(
+      this.node,
+      h("section.card", {}, h("h2", {}, this.firstTitle), this.#grids(loose, "")),
+      cards.map((control) => this.#card(control)),
+      own && this.#card({ ...own, label: "Job" }, this.#jobSwitch(job)),
+    );
+  }
+
+  #card(control, extra) {
+    const { key, label, widget, controls } = control;
+    const node = h("section.card");
+    const list = widget === "list" && this.#list(key, control);
+    const error = this.#place(key, node, list.show);
+    const title = h("div.card-title", {}, h("h2", {}, label), extra);
+    fill(node, title, error, list.body ?? this.#grids(controls, `${key}.`));
+    return node;
+  }
+
+  /** The other kind's settings are set aside, and come back with it. */
+  #jobSwitch(job) {
+    const change = async (to) => {
+      if (to === job) return;
+      await this.draft.read();
+      const { typed } = this.draft;
+      this.#setAside[job] = { [job]: typed[job] ?? "{}", stack: typed.stack ?? "" };
+      const edits = { [job]: "", ...(this.#setAside[to] ?? { [to]: "{}", stack: "" }) };
+      for (const [key, text] of Object.entries(edits)) this.draft.edit(key, text);
+    };
+    const buttons = JOBS.map((key) => {
+      const node = button(this.controls.find((each) => each.key === key).label, () => change(key));
+      node.ariaPressed = String(key === job);
+      return node;
+    });
+    return h("div.switch", { role: "group", "aria-label": "Kind of job" }, buttons);
+  }
+
+  #grids(controls, parent) {
+    const [common, rest] = [true, false].map((is) => controls.filter((c) => c.common === is));
+    if (!common.length) return this.#grid(rest, parent);
+    const given = () => rest.filter(({ key }) => parent + key in this.draft.typed).length;
+    const count = this.#count(`${parent}…`, given);
+    const more = h("details.more", {}, h("summary", {}, "More settings", count));
+    more.append(this.#grid(rest, parent));
+    return [this.#grid(common, parent), rest.length > 0 && more];
+  }
+
+  /** A badge that says how many keys are set in what is folded away. */
+  #count(name, given) {
+    const node = h("span.count");
+    this.#place(name, node, () => (node.textContent = given() ? `${given()} set` : ""));
+    return node;
+  }
+
+  #countUnder(key, { shorthand }) {
+    return this.#count(`${key}.…`, () => {
+      const given = this.draft.valueAt(key);
+      if (given === null) return 0;
+      const keys = typeof given === "object" ? Object.keys(given) : [];
+      return keys.filter((each) => each !== shorthand).length || Number(!shorthand);
+    });
+  }
+
+  /** Single fields come before groups, so that no row is left half empty. */
+  #grid(controls, parent) {
+    const make = (control) => {
+      const key = parent + control.key;
+      if (!isGroup(control)) return this.#field(key, control);
+      const inside = control.widget === "list" ? this.#list(key, control) : this.#group(key, control);
+      return this.#fold(key, control, inside);
+    };
+    const ordered = [...controls.filter((each) => !isGroup(each)), ...controls.filter(isGroup)];
+    return h("div.grid", {}, ordered.flatMap(make));
+  }
+
+  #field(key, control) {
+    const { node: input, show } = INPUTS[control.widget](this.draft, key, control);
+    const node = h("div.field");
+    const error = this.#place(key, node, show, input);
+    input.id = `key-${key}`;
+    input.setAttribute("aria-describedby", `help-${key} ${error.id}`);
+    const failed = ({ message }) => this.#showError({ key, detail: message });
+    const [toggle, figures] = control.widget === "section" ? this.#figures(key, control) : [];
+    const label = h("label.label", { for: input.id, title: key }, control.label);
+    const upload = control.upload && uploadButton(this.draft, key, control, failed);
+    fill(
+      node,
+      h("div.label-row", {}, label, toggle),
+      input,
+      error,
+      h("p.help", { id: `help-${key}` }, helpOf(control)),
+      upload,
+    );
+    return [node, figures];
+  }
+
+  /** The figures of a catalogue entry, which open under its row. */
+  #figures(key, control) {
+    const title = h("h3", {}, `${control.label}: figures`);
+    const lead = h("p.help", {}, "Grey figures are in force. Type over one to change it.");
+    const grid = this.#grid(control.controls, `${key}.`);
+    const panel = h("div.panel", { hidden: true }, title, lead, grid);
+    panel.show = (open) => {
+      panel.hidden = !open;
+      toggle.ariaExpanded = String(open);
+    };
+    const label = ["Figures", this.#countUnder(key, control)];
+    const toggle = button(label, () => panel.show(panel.hidden), ".link.toggle");
+    panel.show(false);
+    return [toggle, panel];
+  }
+
+  #fold(key, control, { show, body }) {
+    const node = h("details.group", { open: control.common });
+    const error = this.#place(key, node, show);
+    const summary = h("summary", { title: key }, control.label, this.#countUnder(key, control));
+    summary.append(h("span.help", {}, control.description));
+    fill(node, summary, error, body);
+    return node;
+  }
+
+  #group(key, control) {
+    const clear = button("Clear", () => this.draft.edit(key, ""), ".link");
+    const show = () => (clear.hidden = !(key in this.draft.typed));
+    return { show, body: [this.#grid(control.controls, `${key}.`), clear] };
+  }
+
+  #list(key, control) {
+    const items = h("div.items");
+    const given = () => [this.draft.valueAt(key) ?? []].flat();
+    let shape = "";
+    const show = () => {
+      if (shape === (shape = given().map(isMapping).join())) return;
+      for (const each of this.#places.keys()) {
+        if (each.startsWith(`${key}.`) && each !== `${key}.…`) this.#places.delete(each);
+      }
+      fill(items, given().map((item, at) => this.#item(key, at, item, control, given().length)));
+    };
+    const add = () => {
+      if (Array.isArray(this.draft.valueAt(key))) this.draft.edit(`${key}.${given().length}`, "{}");
+      else this.draft.edit(key, "[{}]");
+    };
+    return { show, body: [items, button("Add one", add, ".link")] };
+  }
+
+  #item(list, at, item, control, length) {
+    const key = `${list}.${at}`;
+    const discard = button("Remove", () => this.draft.edit(length > 1 ? key : list, ""), ".link");
+    const node = h("div.item");
+    if (isMapping(item)) {
+      fill(node, this.#place(key, node), this.#grids(control.controls, `${key}.`), discard);
+    } else {
+      fill(node, this.#field(key, { ...control, widget: "text" }), discard);
+    }
+    return node;
+  }
+}
+
+function helpOf({ description, example }) {
+  return description.replaceAll("`", "") + (example && ` Write it like ${example}.`);
+}
+
+function unfold(node) {
+  for (let each = node; each; each = each.parentElement) {
+    if (each.tagName === "DETAILS") each.open = true;
+    if (each.classList.contains("panel")) each.show(true);
+  }
+}

@@ -1,0 +1,48 @@
+// Shows the page that the address names.
+
+import { get } from "./api.js";
+import { configurationsPage } from "./configurations.js";
+import { fill, h, heading, reporting, sentence } from "./dom.js";
+import { newPage, savedPage } from "./editor.js";
+import { jobPage } from "./job.js";
+import { jobsPage } from "./jobs.js";
+import { lifetimePage } from "./lifetime.js";
+
+const ROUTES = [
+  [/^\/?$/, "configurations", configurationsPage],
+  [/^\/new\/([\w.-]+)$/, "configurations", newPage],
+  [/^\/configurations\/(\d+)$/, "configurations", savedPage],
+  [/^\/jobs$/, "jobs", jobsPage],
+  [/^\/jobs\/(\d+)$/, "jobs", jobPage],
+  [/^\/lifetime$/, "lifetime", lifetimePage],
+];
+
+let setup;
+let leaving = new AbortController();
+
+async function show() {
+  leaving.abort();
+  const { signal } = (leaving = new AbortController());
+  const path = location.hash.slice(1);
+  const [pattern, tab, page] = ROUTES.find(([each]) => each.test(path)) ?? [];
+  for (const link of document.querySelectorAll("[data-tab]")) {
+    link.ariaCurrent = link.dataset.tab === tab ? "page" : null;
+  }
+  document.querySelector("dialog")?.close();
+  const root = h("div.page");
+  fill(document.querySelector("main"), root);
+  scrollTo(0, 0);
+  try {
+    if (!page) throw new Error("There is no such page.");
+    setup ??= await get("/pages/setup", signal);
+    await page({ root, signal, setup, id: pattern.exec(path)[1], refresh: show });
+  } catch (error) {
+    if (signal.aborted) return;
+    const home = h("a.button", { href: "#/" }, "Configurations");
+    fill(root, heading("Nothing to show", sentence(error.message), home));
+    if (error instanceof TypeError || error instanceof ReferenceError) throw error;
+  }
+}
+
+addEventListener("hashchange", reporting(show));
+reporting(show)();

@@ -1,0 +1,262 @@
+"""One SQLite file. A change is on the disk before the call that makes it returns."""
+
+import json
+import sqlite3
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+
+from kelisim.errors import ScenarioError
+from kelisim.web.refusals import Refusal
+
+FORMAT = 1
+"""Kept in the file's `user_version`."""
+
+_APPLICATION_ID = int.from_bytes(b"keli")
+_UNUSED_UPLOADS_KEPT = timedelta(days=30)
+_LOCK_WAIT_S = 2.0
+_JSON_COLUMNS = ("scenario", "request", "error", "figures")
+# Ids are never used twice, so an old link cannot lead to something else. Times are ISO 8601, UTC.
+_SCHEMA = f"""
+CREATE TABLE configurations (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    name TEXT NOT NULL,
+    scenario TEXT NOT NULL,
+    yaml TEXT NOT NULL,
+    summary TEXT NOT NULL,
+    revision INTEGER NOT NULL DEFAULT 1,
+    created TEXT NOT NULL,
+    updated TEXT NOT NULL
+);
+CREATE TABLE jobs (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    configuration INTEGER REFERENCES configurations ON DELETE SET NULL,
+    request TEXT NOT NULL,
+    summary TEXT NOT NULL,
+    version TEXT NOT NULL,
+    state TEXT NOT NULL,
+    error TEXT,
+    figures TEXT,
+    created TEXT NOT NULL,
+    started TEXT,
+    finished TEXT
+);
+CREATE TABLE outputs (
+    job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    name TEXT NOT NULL,
+    content BLOB NOT NULL,
+    PRIMARY KEY (job, name)
+);
+CREATE TABLE uploads (path TEXT PRIMARY KEY, created TEXT NOT NULL, content BLOB NOT NULL);
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT};
+"""
+_JOBS = "SELECT *, (SELECT json_group_array(name) FROM outputs WHERE job = id) AS outputs FROM jobs"
+_UNFINISHED = "state IN ('queued', 'running')"
+
+Row = dict[str, Any]
+
+
+class Store:
+    """Safe to share between threads. One server at a time holds it."""
+
+    def __init__(self, path: Path) -> None:
+        self._lock = threading.RLock()
+        self._db = _open(path)
+        self._tidy()
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def configurations(self) -> list[Row]:
+        return self._rows("SELECT * FROM configurations ORDER BY id")
+
+    def configuration(self, id: int) -> Row:
+        rows = self._rows("SELECT * FROM configurations WHERE id = ?", id)
+        return _found(rows, f"configuration {id}")
+
+    def add_configuration(self, name: str, scenario: Any, yaml: str, summary: str) -> Row:
+        return self._rows(
+            "INSERT INTO configurations (name, scenario, yaml, summary, created, updated) "
+            "VALUES (?, ?, ?, ?, ?, ?) RETURNING *",
+            *(name, json.dumps(scenario), yaml, summary, now := _now(), now),
+        )[0]
+
+    def change_configuration(self, id: int, changes: Row, revision: int | None) -> Row:
+        with self._lock:
+            row = self.configuration(id) | changes
+            if revision not in (None, row["revision"]):
+                raise Refusal(
+                    HTTPStatus.CONFLICT,
+                    "this configuration was changed elsewhere meanwhile. "
+                    "Save yours as a copy, or open it again.",
+                )
+            return self._rows(
+                "UPDATE configurations SET name = ?, scenario = ?, yaml = ?, summary = ?, "
+                "updated = ?, revision = revision + 1 WHERE id = ? RETURNING *",
+                *(row["name"], json.dumps(row["scenario"]), row["yaml"], row["summary"]),
+                *(_now(), id),
+            )[0]
+
+    def delete_configuration(self, id: int) -> None:
+        rows = self._rows("DELETE FROM configurations WHERE id = ? RETURNING id", id)
+        _found(rows, f"configuration {id}")
+
+    def jobs(self) -> list[Row]:
+        return self._rows(f"{_JOBS} ORDER BY id")
+
+    def job(self, id: int) -> Row:
+        return _found(self._rows(f"{_JOBS} WHERE id = ?", id), f"job {id}")
+
+    def add_job(self, name: str, request: Row, summary: str, version: str) -> int:
+        with self._lock:
+            if (configuration := request.get("configuration")) is not None:
+                self.configuration(configuration)
+            rows = self._rows(
+                "INSERT INTO jobs (kind, name, configuration, request, summary, version, state, "
+                "created) VALUES (?, ?, ?, ?, ?, ?, 'queued', ?) RETURNING id",
+                *(request["kind"], name, configuration, json.dumps(request), summary, version),
+                _now(),
+            )
+        return int(rows[0]["id"])
+
+    def start_job(self, id: int) -> None:
+        self._rows(
+            "UPDATE jobs SET state = 'running', started = ? WHERE id = ? AND state = 'queued'",
+            *(_now(), id),
+        )
+
+    def end_job(
+        self,
+        id: int,
+        state: str,
+        *,
+        error: Row | None = None,
+        figures: Row | None = None,
+        outputs: Mapping[str, bytes] | None = None,
+    ) -> None:
+        """A job ends once: one that was cancelled or deleted meanwhile stays so."""
+        with self._transaction():
+            ended = self._db.execute(
+                "UPDATE jobs SET state = ?, error = ?, figures = ?, finished = ? "
+                f"WHERE id = ? AND {_UNFINISHED}",
+                (state, json.dumps(error), json.dumps(figures), _now(), id),
+            )
+            if ended.rowcount:
+                rows = [(id, name, content) for name, content in (outputs or {}).items()]
+                self._db.executemany("INSERT INTO outputs VALUES (?, ?, ?)", rows)
+
+    def delete_job(self, id: int) -> None:
+        _found(self._rows("DELETE FROM jobs WHERE id = ? RETURNING id", id), f"job {id}")
+
+    def output(self, id: int, name: str) -> bytes:
+        with self._lock:
+            if (state := self.job(id)["state"]) != "done":
+                raise Refusal(HTTPStatus.CONFLICT, f"job {id} has no result: its state is {state}.")
+            rows = self._rows("SELECT content FROM outputs WHERE job = ? AND name = ?", id, name)
+        return bytes(_found(rows, f"{name} for job {id}")["content"])
+
+    def add_upload(self, path: str, content: bytes) -> None:
+        self._rows("REPLACE INTO uploads VALUES (?, ?, ?)", path, _now(), content)
+
+    def has_upload(self, path: str) -> bool:
+        return bool(self._rows("SELECT 1 FROM uploads WHERE path = ?", path))
+
+    def upload(self, path: str) -> bytes:
+        rows = self._rows("SELECT content FROM uploads WHERE path = ?", path)
+        return bytes(_found(rows, path)["content"])
+
+    def _tidy(self) -> None:
+        """What was unfinished when the last server stopped never will be."""
+        with self._transaction():
+            self._db.execute(f"UPDATE jobs SET state = 'interrupted' WHERE {_UNFINISHED}")
+            self._db.execute(
+                "DELETE FROM uploads WHERE created < ? "
+                "AND NOT EXISTS (SELECT 1 FROM configurations WHERE instr(scenario, path)) "
+                "AND NOT EXISTS (SELECT 1 FROM jobs WHERE instr(request, path))",
+                (_now(ago=_UNUSED_UPLOADS_KEPT),),
+            )
+
+    def _rows(self, statement: str, *values: object) -> list[Row]:
+        with self._transaction():
+            rows = self._db.execute(statement, values).fetchall()
+        return [{key: _read(key, value) for key, value in dict(row).items()} for row in rows]
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        try:
+            with self._lock, self._db:
+                yield
+        except sqlite3.OperationalError as error:
+            message = f"the store failed ({error}), and is as it was. Check its disk."
+            raise Refusal(HTTPStatus.INSUFFICIENT_STORAGE, message) from None
+
+
+def _open(path: Path) -> sqlite3.Connection:
+    try:
+        db = sqlite3.connect(path.resolve(), timeout=_LOCK_WAIT_S, check_same_thread=False)
+        try:
+            _take(db)
+        except BaseException:
+            db.close()
+            raise
+    except sqlite3.Error as error:
+        reason = {
+            sqlite3.SQLITE_BUSY: "another server is using it. Stop that one, or",
+            sqlite3.SQLITE_NOTADB: "this is not a kelisim store. Leave it, and",
+        }.get(error.sqlite_errorcode, f"cannot be used ({error}). Check the path, or")
+        raise ScenarioError(f"{reason} choose another --store.", file=str(path)) from None
+    except ScenarioError as error:
+        raise error.in_file(str(path)) from None
+    db.row_factory = sqlite3.Row
+    return db
+
+
+def _take(db: sqlite3.Connection) -> None:
+    """Nothing is written until the file is known to be empty, or ours and of our format."""
+    owner, version, tables = db.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master) "
+        "FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    empty = not (owner or version or tables)
+    if not empty and owner != _APPLICATION_ID:
+        raise ScenarioError("this is not a kelisim store. Leave it, and choose another --store.")
+    if not empty and version != FORMAT:
+        raise ScenarioError(
+            f"this store has format {version}, and this release reads format {FORMAT}. "
+            "Use a newer kelisim, or choose another --store."
+        )
+    # The lock is held to the end, or a second server would call this one's jobs interrupted.
+    db.executescript(
+        f"""
+        PRAGMA locking_mode = EXCLUSIVE;
+        PRAGMA synchronous = FULL;
+        PRAGMA foreign_keys = ON;
+        PRAGMA journal_size_limit = 0;
+        {"PRAGMA auto_vacuum = FULL;" if empty else ""}
+        BEGIN EXCLUSIVE;
+        {_SCHEMA if empty else f"PRAGMA user_version = {FORMAT};"}
+        COMMIT;
+        """
+    )
+
+
+def _read(column: str, value: Any) -> Any:
+    return json.loads(value) if value and column in (*_JSON_COLUMNS, "outputs") else value
+
+
+def _found(rows: list[Row], what: str) -> Row:
+    if not rows:
+        raise Refusal(HTTPStatus.NOT_FOUND, f"there is no {what}.")
+    return rows[0]
+
+
+def _now(ago: timedelta = timedelta()) -> str:
+    return (datetime.now(UTC) - ago).isoformat(timespec="milliseconds")
