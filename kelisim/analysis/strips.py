@@ -7,7 +7,7 @@ import numpy as np
 
 from kelisim.analysis.figures import exposed_key
 from kelisim.analysis.slices import Indices
-from kelisim.analysis.tracks import Group, Label, TraceView, Track
+from kelisim.analysis.tracks import Counter, Group, Label, TraceView, Track
 from kelisim.engine.pace import Times
 
 NOTHING = -1
@@ -56,12 +56,14 @@ def device_groups(view: TraceView) -> list[Group]:
     return [g for g in view.groups if g.tracks and g.tracks[0].name in ("compute", "steps")]
 
 
+def power(view: TraceView) -> Counter | None:
+    return next((c for group in view.groups for c in group.counters if c.name == "power"), None)
+
+
 def span_s(view: TraceView) -> tuple[float, float] | None:
-    """From the start of the first thing that a device does or waits for, to the end of the last."""
-    tracks = [track for group in device_groups(view) for track in group.tracks if len(track.depth)]
-    if not tracks:
-        return None
-    return float(min(t.start_s[0] for t in tracks)), float(max(t.end_s.max() for t in tracks))
+    """The stretch that the view holds. Slices reach beyond it, but power is cut to it exactly."""
+    counter = power(view)
+    return (float(counter.time_s[0]), float(counter.time_s[-1])) if counter else None
 
 
 def strips(groups: Sequence[Group]) -> list[Strip]:
@@ -92,5 +94,6 @@ def _strip(name: str, base: Track, over: Sequence[Track]) -> Strip:
         used, numbers = np.unique(track.label_index[own], return_inverse=True)
         index[inside] = len(labels) + numbers[at[inside]]
         labels += [track.labels[each] for each in used]
-    lengths_s = spans_s[0][1] - spans_s[0][0]
-    return Strip(name, labels, edges_s, index, float(np.median(lengths_s)) if index.size else 0.0)
+    # In a window, a device may do nothing but wait.
+    lengths_s = next((end_s - start_s for start_s, end_s in spans_s if len(end_s)), np.zeros(1))
+    return Strip(name, labels, edges_s, index, float(np.median(lengths_s)))

@@ -19,6 +19,7 @@ from kelisim.studies.values import flattened
 
 _MOST_RESULT_BYTES = 50_000_000
 _ROUNDING = 1e-9
+_SHORTEST_S, _LARGEST = 1e-100, 1e100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +75,9 @@ def saved_result(source: Source) -> dict[str, Any] | None:
     )
     numbers = [*times, *figures_of(document).values()]
     if not (
-        all(isinstance(each, int | float) and math.isfinite(each) for each in numbers)
+        all(isinstance(each, int | float) and abs(each) < _LARGEST for each in numbers)
+        and min(figures_of(document).values()) >= 0
+        and document["total_s"] > _SHORTEST_S
         and isinstance(document.get("scenario"), dict)
         and isinstance(document.get("warnings", []), list)
     ):

@@ -1,5 +1,6 @@
 """The report of results side by side."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -87,6 +88,8 @@ def _memory(saved: Any) -> Memory | None:
     try:
         by_kind = {str(kind): float(size) for kind, size in saved["by_kind_bytes"].items()}
         sizes = float(saved["peak_bytes"]), float(saved["capacity_bytes"])
-        return Memory(0, *sizes, bool(saved["fits"]), by_kind) if min(sizes) > 0 else None
-    except (AttributeError, KeyError, TypeError, ValueError):
+        fits = bool(saved["fits"])
+    except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
         return None
+    sound = min(sizes) >= 1 and math.isfinite(sum(sizes) + sum(by_kind.values()))
+    return Memory(0, *sizes, fits, by_kind) if sound else None

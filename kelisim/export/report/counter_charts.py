@@ -6,16 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kelisim.analysis import thinning
-from kelisim.analysis.strips import device_groups, span_s
+from kelisim.analysis import strips, thinning
 from kelisim.analysis.tracks import Counter, Group, TraceView
 from kelisim.export.report import plots
 from kelisim.export.report.palette import series_keys
 from kelisim.export.report.parts import Chart, Key, Width
 from kelisim.units import GIB
 
-LOAD = ("queue", "batch size", "KV use")
-"""Serving's counters. They end at their last change, and the others where the window does."""
 _MOST_LINES = 4
 _LEAST_TOP = 4
 """Lower, and an axis of requests would have fractions."""
@@ -50,7 +47,7 @@ def by_device(
     view: TraceView, name: str, limit: Limit | None = None, width: Width = "half"
 ) -> Iterator[Chart]:
     """One counter, on the device where it peaks and a few others. Nothing, if none has it."""
-    found = {g.name: c for g in device_groups(view) for c in g.counters if c.name == name}
+    found = {g.name: c for g in strips.device_groups(view) for c in g.counters if c.name == name}
     if found:
         names = list(found)
         spread = np.linspace(0, len(names) - 1, _MOST_LINES - (len(names) > _MOST_LINES))
@@ -62,7 +59,7 @@ def by_device(
 
 
 def power(view: TraceView) -> Iterator[Chart]:
-    for counter in (c for group in view.groups for c in group.counters if c.name == "power"):
+    if counter := strips.power(view):
         yield _lines("power", {"power": counter}, view, None)
 
 
@@ -73,7 +70,7 @@ def link_use(view: TraceView) -> Iterator[Chart]:
         uses = (counter for counter in group.counters if counter.name.endswith(" use"))
         return {counter.name.removesuffix(" use"): counter for counter in uses}
 
-    group = max(device_groups(view), key=lambda each: len(classes(each)), default=None)
+    group = max(strips.device_groups(view), key=lambda each: len(classes(each)), default=None)
     if group and classes(group):
         chart = _lines("links", classes(group), view, None)
         yield replace(
@@ -85,10 +82,7 @@ def _lines(
     name: str, counters: Mapping[str, Counter], view: TraceView, limit: Limit | None
 ) -> Chart:
     kind = _KINDS[name]
-    span = span_s(view)
-    until_s = max(float(counter.time_s[-1]) for counter in counters.values())
-    if span and name in LOAD:
-        until_s = max(until_s, span[1])
+    from_s, until_s = strips.span_s(view) or (0.0, 0.0)
     unit_s, unit = plots.time_unit(until_s)
     keys = [replace(key, glyph="━") for key in series_keys(list(counters))]
     thinned = [kind.thin(counter, until_s, kind.points) for counter in counters.values()]
@@ -109,7 +103,7 @@ def _lines(
     top = max(top / kind.unit, _LEAST_TOP * (thinned[0].unit == "count")) or 1.0
     figure = plots.figure(
         traces,
-        plots.axis(f"time ({unit})", fixedrange=False),
+        plots.time_axis(from_s, until_s),
         plots.axis(kind.axis, range=[-0.01 * top, 1.05 * top], tickformat=",~g"),
         250,
         shapes=[plots.rule("y", limit.value / kind.unit)] if limit else [],

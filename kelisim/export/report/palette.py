@@ -12,7 +12,7 @@ NEUTRAL = "#5f7896"
 # Computing is cool, traffic is warm and waiting is grey. Within each, lightness tells them apart.
 TIME = {
     "compute": Key("compute", "#2a6fbb"),
-    "recompute": Key("recompute", "#63c5c0"),
+    "recompute": Key("recompute", "#5cc8ea"),
     "optimizer": Key("optimizer", "#15255c"),
     "exposed_tp": Key("tensor-parallel traffic", "#eb9b00"),
     "exposed_pp": Key("pipeline traffic", "#f7e15e"),

@@ -1,5 +1,6 @@
 """The sections that a run has and an estimate lacks, in their order."""
 
+import math
 from collections.abc import Iterator
 
 from kelisim.analysis.strips import span_s
@@ -15,15 +16,13 @@ from kelisim.export.report.timeline_chart import timeline
 from kelisim.run.outcome import Gaps, Outcome
 from kelisim.units import format_energy, format_power, format_time
 
-_WHOLE = 0.98
-
 
 def sections(result: Outcome, view: TraceView, gaps: Gaps | None) -> Iterator[Section]:
     if result.request_table:
         yield latency_section(result, result.request_table)
         charts = [
             c
-            for name in counter_charts.LOAD
+            for name in ("queue", "batch size", "KV use")
             for c in counter_charts.by_device(view, name, width="third")
         ]
         yield Section("Load", charts, notes=_stretch(result, view))
@@ -50,7 +49,7 @@ def _stretch(result: Outcome, view: TraceView) -> list[str]:
     span = span_s(view)
     if span is None:
         return ["No step lies in the window."]
-    if span[1] - span[0] > _WHOLE * result.total_s:
+    if math.isclose(span[1] - span[0], result.total_s):
         return []
     from_s, until_s, total_s = map(format_time, (*span, result.total_s))
     return [f"Charts over time cover {from_s} to {until_s} of {total_s}; --window picks a stretch."]

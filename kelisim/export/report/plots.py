@@ -61,6 +61,14 @@ def axis(title: str, **settings: Any) -> Settings:
     }
 
 
+def time_axis(from_s: float, until_s: float) -> Settings:
+    """It zooms, but not past its ends. Values on it are in the `time_unit` of `until_s`."""
+    unit_s, unit = time_unit(until_s)
+    low, high = from_s / unit_s, until_s / unit_s
+    ends = {"range": [low, high], "minallowed": low, "maxallowed": high}
+    return axis(f"time ({unit})", fixedrange=False, **ends)
+
+
 def log_axis(title: str, low: float, high: float, **settings: Any) -> Settings:
     """Plotly's own ticks would show 20 as a small 2, and crowd a narrow chart."""
     ends = math.log10(low), math.log10(high)

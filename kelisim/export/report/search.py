@@ -18,8 +18,6 @@ _MOST_DRAWN = 10
 
 def report(found: Search) -> Report:
     plans = study_tables.shown_plans(found)
-    if not plans:
-        return Report("A search that found no plan", warnings=found.warnings)
     labels = [f"plan {at + 1}" for at in range(len(plans))] if found.plans else ["closest"]
     drawn = {
         label: plan.to_dict() for label, plan in zip(labels[:_MOST_DRAWN], plans, strict=False)

@@ -33,7 +33,7 @@ _BEST = {
 }
 _MOST_TICKS, _MOST_LABELLED_CELLS, _MOST_BARS = 12, 200, 24
 _MOST_POINTS_OF_MANY_CHARTS = 2000
-_CELL_PX = (76, 40)
+_CELL_PX, _AXES_PX = (61, 40), (90, 70)
 _UNDER_TEXT = ("#f0f5fc", "#6ea6e6")
 _LOG_PAST = 8
 
@@ -215,9 +215,9 @@ def _heat_map(sweep: Sweep, keys: Sequence[str], figure: str) -> Chart:
         _key_axis(key, own, range(len(own)), showgrid=False, range=[-0.5, len(own) - 0.5])
         for key, own in zip(keys, (across, up), strict=True)
     )
-    height = max(220, 70 + _CELL_PX[1] * len(up)) if labelled else 400
+    height = max(220, _AXES_PX[1] + _CELL_PX[1] * len(up)) if labelled else 400
     drawn = plots.figure([trace], x, y, min(height, 800), annotations=blanks)
-    least_px = _CELL_PX[0] * (len(across) + 1) if labelled and len(across) > 3 else 0
+    least_px = _AXES_PX[0] + _CELL_PX[0] * len(across) if labelled else 0
     return Chart(
         figure,
         named(figure).title,

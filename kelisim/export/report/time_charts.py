@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 from kelisim.analysis.figures import Totals, exposed_key
 from kelisim.analysis.shares import activities, felt
-from kelisim.export.figure_names import as_options
 from kelisim.export.report import plots
 from kelisim.export.report.palette import MUTED, time_key
 from kelisim.export.report.parts import Chart, Key, Section, Table
 from kelisim.export.report.plots import Bar, Piece
 from kelisim.run.outcome import Gaps, Outcome
+from kelisim.studies.values import as_text
 from kelisim.units import format_memory, format_time
 
 
@@ -110,7 +110,7 @@ def gap_section(result: Outcome, gaps: Gaps) -> Section:
     ]
     changes = [
         [
-            as_options(each.change),
+            "\n".join(f"{key}={as_text(value)}" for key, value in each.change.items()),
             _of_total(each.gain_s, gaps.total_s),
             "+" * (each.memory_cost_bytes > 0) + format_memory(each.memory_cost_bytes),
             "yes" if each.fits else "NO",
@@ -125,7 +125,7 @@ def gap_section(result: Outcome, gaps: Gaps) -> Section:
             "Changes that a run shows to help",
             ["change", "gain", "memory", "fits"],
             changes,
-            "lrrr",
+            "nrrr",
         ),
     ]
     return Section("Gaps", [_gains(gaps)] if gaps.causes else [], tables, notes)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kelisim.analysis.strips import NOTHING, Strip, device_groups, kind_of, strips
+from kelisim.analysis.strips import NOTHING, Strip, device_groups, kind_of, span_s, strips
 from kelisim.analysis.tracks import Label, TraceView
 from kelisim.export.report import plots
 from kelisim.export.report.palette import INK, TIME, time_key
@@ -13,7 +13,7 @@ from kelisim.export.report.parts import Chart, Closer, Key
 
 _MOST_ROWS, _MOST_TICKS = 128, 32
 _MOST_CELLS = 180_000
-"""At about 20 bytes each, beside plotly's 4.7 MB, these keep a page under 10 MB."""
+"""At some 22 bytes each, beside plotly's 4.7 MB, these keep a page to about 10 MB."""
 _COLUMNS = 200
 _LEAST_PASS_PX = 1.5
 _ROW_PX, _PLOT_PX = (8, 42), 260
@@ -24,17 +24,17 @@ _TINT = 0.14
 def timeline(view: TraceView, *, training: bool) -> Chart | None:
     groups = device_groups(view)
     rows = strips(groups[:_MOST_ROWS])
-    if not rows:
+    span = span_s(view)
+    if not (rows and span):
         return None
     present = dict.fromkeys(kind_of(label) for row in rows for label in row.labels)
     kinds = sorted(present, key=_place)
-    span_s = min(row.edges_s[0] for row in rows), max(row.edges_s[-1] for row in rows)
-    unit_s, unit = plots.time_unit(span_s[1])
+    unit_s, _ = plots.time_unit(span[1])
     row_px = int(np.clip(_PLOT_PX // len(rows), *_ROW_PX))
     ticked = range(0, len(rows), -(-len(rows) // _MOST_TICKS) * (2 if row_px == _ROW_PX[0] else 1))
     figure = plots.figure(
-        [_from_afar(rows, kinds, span_s, unit_s, row_px)],
-        plots.axis(f"time ({unit})", range=[each / unit_s for each in span_s], fixedrange=False),
+        [_from_afar(rows, kinds, span, unit_s, row_px)],
+        plots.time_axis(*span),
         plots.axis(
             "",
             range=[len(rows), 0],
@@ -60,7 +60,7 @@ def timeline(view: TraceView, *, training: bool) -> Chart | None:
         list(dict.fromkeys(map(_key, kinds))),
         " ".join(filter(None, notes)),
         "full",
-        closer=_from_close_by(rows, kinds, unit_s, unit, row_px) if fits else None,
+        closer=_from_close_by(rows, kinds, unit_s, row_px) if fits else None,
     )
 
 
@@ -102,10 +102,10 @@ def _values(codes: Any) -> list[int | None]:
 
 
 def _from_afar(
-    rows: Sequence[Strip], kinds: list[str], span_s: tuple[float, float], unit_s: float, row_px: int
+    rows: Sequence[Strip], kinds: list[str], span: tuple[float, float], unit_s: float, row_px: int
 ) -> dict[str, Any]:
     """Each column of a row is a stack of its kinds, by their shares, a pixel to a cell."""
-    edges_s = np.linspace(*span_s, _COLUMNS + 1)
+    edges_s = np.linspace(*span, _COLUMNS + 1)
     z: list[list[int | None]] = []
     for row in rows:
         filled_px = _filled_px(row, row_px)
@@ -121,9 +121,7 @@ def _filled_px(row: Strip, row_px: int) -> int:
     return row_px // 2 if row.is_traffic else row_px - max(1, row_px // 7)
 
 
-def _from_close_by(
-    rows: Sequence[Strip], kinds: list[str], unit_s: float, unit: str, row_px: int
-) -> Closer:
+def _from_close_by(rows: Sequence[Strip], kinds: list[str], unit_s: float, row_px: int) -> Closer:
     texts: dict[str, int] = {}
     colouring, traces = _colouring(kinds), []
     for at, row in enumerate(rows):
