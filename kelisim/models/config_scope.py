@@ -8,6 +8,7 @@ from kelisim.models.config_keys import ConfigKeys
 _ENCODER_TYPES = re.compile(
     r"bert|electra|mpnet|xlnet|longformer|^esm$|^m?t5|bart|whisper|wav2vec|clip|siglip|^vit|swin"
 )
+_RECURRENT_TYPES = re.compile(r"mamba|rwkv|lstm|retnet|recurrent|hyena")
 _DECODER_HEADS = re.compile(r"CausalLM|LMHead")
 # By what a key's name holds; the key must be set to something.
 _NOT_COSTED = {
@@ -15,12 +16,22 @@ _NOT_COSTED = {
     r"^linear_(attn|conv|key|num|value)|attn_type_list|lightning": "linear attention",
     r"^lru_width$|^rescale_every$|conv_L_cache|^conv_kernel$": "recurrent or convolutional layers",
     r"cross_attention": "cross-attention",
-    r"^index_topk$|^blocksparse_": "sparse attention",
+    r"^index_topk|^blocksparse_": "sparse attention",
     r"kv_shared_layers|^use_cla$": "layers that share a KV cache",
     r"per_layer_input": "an embedding for each layer",
     r"^block_configs$|_per_layer$|^ffn_multipliers$": "layers of unlike shapes",
     r"^(attn|ffn)_config$|^attention_types$": "layers described in keys of its own",
 }
+
+
+_SIZES = re.compile(r"ffn|dff|dim_ff|intermediate|expert.*(size|dim|num)|num.*expert|moe_hidden")
+# Keys that say nothing of a layer's cost, or only repeat what others have said.
+_HARMLESS = re.compile(
+    r"^_|token_i|drop|eps|^init|_init|rope|rotary|dtype|version|cache|loss|logit|scal|multiplier"
+    r"|^output_|^summary_|^task_|^norm_topk|jitter|^(model_type|architectures|auto_map|n_ctx"
+    r"|pretraining_tp|(quantization|vision)_config|qk_head_dim|n_group|topk_group|max_window_layers"
+    r"|sliding_window_pattern)$"
+)
 
 
 def check_decoder(config: ConfigKeys, name: str, *, known: bool) -> None:
@@ -30,7 +41,7 @@ def check_decoder(config: ConfigKeys, name: str, *, known: bool) -> None:
     if config.flag("is_encoder_decoder"):
         kind = "an encoder-decoder"
     elif config.given.get("use_bidirectional_attention") is True or (
-        not known and _ENCODER_TYPES.search(name)
+        not known and (_ENCODER_TYPES.search(name) or "type_vocab_size" in config.given)
     ):
         kind = "not a decoder"
     elif heads and not (known or generates or "ConditionalGeneration" in heads[0]):
@@ -41,10 +52,21 @@ def check_decoder(config: ConfigKeys, name: str, *, known: bool) -> None:
 
 
 def check_layers(config: ConfigKeys, name: str) -> None:
+    if _RECURRENT_TYPES.search(name):
+        raise not_costed(name, "recurrent or state-space layers", "model_type")
     for key, value in config.given.items():
         for pattern, what in _NOT_COSTED.items():
             if value and re.search(pattern, str(key)):
                 raise not_costed(name, what, str(key)[:60])
+
+
+def unread_keys(config: ConfigKeys, name: str) -> list[str]:
+    """Of an unknown family, once it is read. A size among them would make every figure wrong."""
+    keys = [key for key in config.unread() if config.given.get(key) and not _HARMLESS.search(key)]
+    for key in keys:
+        if _SIZES.search(key) and type(config.given[key]) in (int, float):
+            raise not_costed(name, "a size under a key of its own", key[:60])
+    return [key[:40] for key in keys]
 
 
 def not_costed(name: str, what: str, key: str) -> ScenarioError:

@@ -13,18 +13,13 @@ from kelisim.catalog import Figures
 from kelisim.errors import ScenarioError, echo
 from kelisim.models import patterns
 from kelisim.models.config_keys import ConfigKeys
-from kelisim.models.config_scope import check_decoder, check_layers, not_costed
+from kelisim.models.config_scope import check_decoder, check_layers, not_costed, unread_keys
 from kelisim.models.shape import MOST_LAYERS, Model, ReadShape
 
 _TEXT_MODELS = ("text_config", "llm_config", "language_config")
 _LOCAL_LAYERS = ("sliding_attention", "chunked_attention")
 _FULL_LAYERS = ("full_attention", "attention")
 _MOST_KEYS_LISTED = 12
-# Keys that say nothing of a layer's cost, and so need no mention when they go unread.
-_HARMLESS = re.compile(
-    r"^_|token_i|drop|eps|^init|_init|rope|rotary|dtype|version|cache|^auto_map$|^pretraining_tp$"
-    r"|loss|logit|scal|multiplier|^output_|^summary_|^task_|^norm_topk|jitter|^quantization_config$"
-)
 
 
 @dataclass(frozen=True)
@@ -265,12 +260,7 @@ class _Reading:
     def _guesses(self, model: Model) -> str:
         keys = ("mlp", "ffn", "norm", "bias", "positions", "tied_embeddings", "qk_norm")
         guesses = ", ".join(f"{key}: {getattr(model, key)}".lower() for key in keys)
-        unread = [
-            key[:40]
-            for key in self._config.unread()
-            if self._config.given.get(key) and not _HARMLESS.search(key)
-            if key not in ("model_type", "architectures")
-        ]
+        unread = unread_keys(self._config, self._family.name)
         listed = ", ".join(unread[:_MOST_KEYS_LISTED]) + ", ..." * (len(unread) > _MOST_KEYS_LISTED)
         return (
             f"the family {echo(self._family.name)} is unknown, so its layers are taken to be the "

@@ -140,16 +140,22 @@ def _numbers(kind: type, validators: Iterable[Any]) -> Iterator[Schema]:
 
     def takes(value: object) -> bool:
         try:
-            return all(read(value) is not None for read in readers)
+            return all(read(value) is not None for read in readers or [units.NUMBER.read])
         except ScenarioError:
             return False
 
     least = {} if takes(-1) else {"minimum" if takes(0) else "exclusiveMinimum": 0}
     yield {"type": "integer" if kind is int else "number"} | least
-    dimensions = (each for each in vars(units).values() if isinstance(each, units.Dimension))
-    known = [unit for each in dimensions for unit in each.units] if readers else []
-    unit = "|".join(_escaped(unit) for unit in dict.fromkeys(known) if takes(f"1 {unit}"))
-    yield _TEXT | {"pattern": rf"^{_NUMBER}\s*({unit})?$" if unit else f"^{_NUMBER}$"}
+    every = (each for each in vars(units).values() if isinstance(each, units.Dimension))
+    dimensions = [each for each in every if any(takes(f"1 {unit}") for unit in [*each.units][-1:])]
+    signs = (each.sign for each in dimensions if each.sign)
+    endings = (unit for each in dimensions for unit in each.units)
+    yield _TEXT | {"pattern": rf"^{_optional(signs)}{_NUMBER}\s*{_optional(endings)}$"}
+
+
+def _optional(texts: Iterable[str]) -> str:
+    choices = "|".join(map(_escaped, dict.fromkeys(texts)))
+    return f"({choices})?" if choices else ""
 
 
 def _escaped(text: str) -> str:

@@ -46,6 +46,7 @@ class Flags:
         self.positional: list[str] = []
         self._given: dict[str, _Use] = {}
         self._read: set[str] = set()
+        self._valued: set[str] = set()
         self._dropped: dict[str, str] = {}
         values = self.positional
         for word in words:
@@ -83,6 +84,7 @@ class Flags:
     def text(self, *names: str) -> str | None:
         if (values := self.values(*names)) is None:
             return None
+        self._valued.update(names)
         if not values:
             raise self.error(names, "has no value. Give it one.")
         if gaps.has_gap(values[0]):
@@ -144,10 +146,12 @@ class Flags:
 
     def unseen(self) -> Iterator[str]:
         """Unknown values that stand where further flags could."""
-        for values in (self.positional, *(use.values for use in self._given.values())):
-            for n, value in enumerate(values):
-                if gaps.GAP.fullmatch(value) and (n or _HOLDS_FLAGS.fullmatch(value)):
-                    yield gaps.shown(value)
+        loose = list(self.positional)
+        for name, use in self._given.items():
+            first = "".join(use.values[:1])
+            bare = name in self._read - self._valued or _HOLDS_FLAGS.fullmatch(first)
+            loose += use.values[0 if bare else 1 :]
+        return (gaps.shown(value) for value in loose if gaps.GAP.fullmatch(value))
 
     def _last(self, names: Iterable[str]) -> str:
         wanted = set(names)

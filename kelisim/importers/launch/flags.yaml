@@ -14,6 +14,7 @@ megatron:
     whole layers are recomputed, or only attention: >
       recompute-* activations-checkpoint-* moe-layer-recompute distribute-*-activations
       partition-activations checkpoint-in-cpu
+    only the te kind of fused loss is costed as fused: cross-entropy-loss-fusion
     training.fused_layers turns all fusions on or off together: >
       *-fusion *-fusion-impl no-persist-layer-norm use-te-* use-fused-* fused-*
     kernels are launched one by one, at the stack's cost: "*cuda-graph*"
@@ -42,7 +43,8 @@ megatron:
     the model's shape has no key for it: >
       attention-output-gate moe-latent-size moe-shared-expert-gate parallel-attn wide-residual*
       enable-mhc-* spec
-    the file that it names is not read: deepspeed-config te-precision-config-file
+    the file that it names is not read: >
+      deepspeed-config te-precision-config-file yaml-cfg use-checkpoint-args use-mp-args-from-*
     the time that it costs is not modelled: >
       deterministic-mode empty-unused-memory-level profile record-memory-history
       log-params-norm log-num-zeros-in-grad check-weight-hash-*
@@ -50,7 +52,7 @@ megatron:
     lr lr-* min-lr decoupled-* warmup *weight-decay* clip-grad adam-* sgd-momentum *init-method*
     seed data-parallel-random-init *loss-scale* hysteresis calculate-per-token-loss
     save save-* no-save-* load no-load-* *ckpt* async-save finetune pretrained-checkpoint
-    exit-* override-* use-checkpoint-* non-persistent-* use-persistent-* resume-*
+    exit-* override-* use-checkpoint-opt* non-persistent-* use-persistent-* resume-*
     eval-* skip-train test-mode log-* no-log-* logging-level tensorboard-* wandb-* *one-logger*
     timing-* profile-* use-pytorch-profiler memory-snapshot-path no-barrier-* *straggler*
     data-* *-data-path *-data-args-path split mock-data num-workers num-dataset-* dataloader-*

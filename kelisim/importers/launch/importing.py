@@ -73,8 +73,8 @@ def _the_job(
     program: Program, commands: list[Command], setting: Setting, warnings: list[str]
 ) -> Draft:
     importer = _IMPORTERS[program]
-    strays = [command for command in commands if command.words[0].startswith("--")]
-    others = [command for command in commands if not command.words[0].startswith("--")]
+    strays = [command for command in commands if command.words[0].startswith("-")]
+    others = [command for command in commands if not command.words[0].startswith("-")]
     if strays and not others:  # a bare list of flags
         others, strays = [Command(1, [w for stray in strays for w in stray.words], {})], []
     jobs = list({tuple(job.words): job for job in filter(importer.starts, others)}.values())

@@ -32,7 +32,7 @@ def translate(command: Command, setting: Setting) -> Draft:
     flags = draft.flags
     model = read_model(draft, setting)
     stages, virtual_stages = _stages(flags)
-    parallel = _parallel(flags) | {"layers_per_stage": stages}
+    parallel = _parallel(flags)
     devices = _devices(draft, launcher, setting, parallel["tp"] * parallel["pp"] * parallel["cp"])
     training = _batch(flags) | _schedule(flags, virtual_stages) | _precision(flags)
     training |= _kernels(flags) | _recompute(flags, parallel["pp"] * virtual_stages)
@@ -41,7 +41,7 @@ def translate(command: Command, setting: Setting) -> Draft:
         "model": model,
         "stack": _stack(draft, setting),
         "system": given({"devices": devices}),
-        "parallel": given(parallel),
+        "parallel": given(parallel | {"layers_per_stage": stages}),
         "training": given(training),
     }
     draft.one_microbatch = training["global_batch"] is None
@@ -112,7 +112,10 @@ def _stages(flags: Flags) -> tuple[list[int] | None, int]:
         if stages is None or len(stages) % pp:
             problem = f"{echo(layout)} must be like Et*3|(tt|)*29|L, in a multiple of {pp} stages."
             raise ScenarioError(problem, "--pipeline-model-parallel-layout")
-        return stages, len(stages) // pp
+        if 0 in stages[1:-1]:
+            why = "a stage without layers is given one from the stage before"
+            flags.drop("pipeline-model-parallel-layout", why)
+        return _none_empty(stages), len(stages) // pp
     embedding = flags.on("account-for-embedding-in-pipeline-split")
     loss = flags.on("account-for-loss-in-pipeline-split")
     slots, chunks = layers + embedding + loss, flags.count("num-virtual-stages-per-pipeline-rank")
@@ -130,6 +133,15 @@ def _stages(flags: Flags) -> tuple[list[int] | None, int]:
     stages[0] -= embedding
     stages[-1] -= loss
     return stages, chunks
+
+
+def _none_empty(stages: list[int]) -> list[int]:
+    """Megatron may give a multi-token prediction layer a stage of its own."""
+    stages = list(stages)
+    for n in reversed(range(1, len(stages) - 1)):
+        if not stages[n] and stages[n - 1] > 1:
+            stages[n - 1 : n + 1] = stages[n - 1] - 1, 1
+    return stages
 
 
 def _shared(layers: int, among: int, name: str) -> int:

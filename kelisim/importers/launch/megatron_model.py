@@ -83,10 +83,10 @@ def _conventions(flags: Flags) -> Figures:
 
 def _attention(flags: Flags) -> Figures:
     head_dim, qk_norm = flags.count("kv-channels"), flags.on("qk-layernorm")
+    kv_heads = flags.count("num-key-value-heads")  # Megatron-DeepSpeed's
     if flags.on("group-query-attention"):
         kv_heads = flags.count("num-query-groups") or 1
     else:
-        kv_heads = flags.count("num-key-value-heads")  # Megatron-DeepSpeed's
         flags.drop("num-query-groups", "Megatron ignores it without --group-query-attention")
     if not flags.on("multi-latent-attention"):
         return {"kv_heads": kv_heads, "head_dim": head_dim, "qk_norm": qk_norm or None}

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -20,7 +20,8 @@ _STEP = 100
 _SHELL = re.compile(r"(.*/)?(ba|z|da)?sh")
 _LETS = re.compile(r"\s*(\w+)\s*([-+*/]?)=(?!=)(.*)|\s*(\w+)\s*([-+])\5\s*", re.S)
 _SETS_UP_TOOLS = re.compile(r"activate|bashrc|profile|conda|/etc/|set_?env|setvars")
-_STARTS_NOTHING = ("echo", "printf", "pkill", "pgrep", "grep", "cp", "cat", "sed", "ls", "log")
+_SUCCEEDS = (":", "true", "echo", "printf", "cd", "mkdir", "set")
+_STARTS_NOTHING = ("pkill", "pgrep", "grep", "cp", "cat", "sed", "ls", "log")
 # What a word processor or a web page makes of a command.
 _TYPOGRAPHY = str.maketrans(
     {"\N{NO-BREAK SPACE}": " ", "\N{ZERO WIDTH SPACE}": ""}
@@ -77,6 +78,10 @@ class _Follower:
         self._folder = folder
         self._functions: dict[str, Statement] = {}
         self._around: list[str] = []
+        self._shadowed: dict[str, tuple[str, ...] | None] = {}
+        """What the running function's arguments and local variables hide."""
+        self._certain = True
+        """Whether the innermost branch is known to be taken."""
 
     def parse(self, text: str, line: int = 1) -> Block:
         self.variables.spend(_STEP + 20 * len(text))
@@ -116,8 +121,14 @@ class _Follower:
     def _branch(
         self, outcome: bool | None, line: int, *arms: Callable[[], bool | None]
     ) -> bool | None:
-        if outcome is not None:
-            return arms[0 if outcome else 1]()
+        outer, self._certain = self._certain, outcome is not None
+        try:
+            return self._either(line, arms) if outcome is None else arms[0 if outcome else 1]()
+        finally:
+            self._certain = outer
+
+    def _either(self, line: int, arms: Iterable[Callable[[], bool | None]]) -> bool | None:
+        """Follow each branch, and keep what those that do not exit agree on."""
         before, ends, outcomes = self.variables.values, [], set()
         for arm in arms:
             self.variables.values = dict(before)
@@ -182,6 +193,8 @@ class _Follower:
 
     def _assign(self, assignment: Assignment) -> None:
         variables, value = self.variables, assignment.value
+        if assignment.local:
+            self._shadowed.setdefault(assignment.name, variables.values.get(assignment.name))
         old = variables.values.get(assignment.name, ()) if assignment.appends else ()
         if isinstance(value, list):
             new = (*old, *(field for word in value for field in variables.fields(word)))
@@ -195,10 +208,10 @@ class _Follower:
         match words:
             case [name, *arguments] if name in self._functions:
                 return self._call(self._functions[name], arguments)
-            case [":" | "true" | "false" as name, *_]:
+            case [name, *_] if name in _SUCCEEDS or name == "false":
                 return name != "false"
-            case ["exit" | "return", status] if status.isdecimal() and status.strip("0"):
-                return False  # a guard against missing arguments or files, which is passed
+            case ["exit", status] if status.isdecimal() and status.strip("0") and self._certain:
+                return False  # a guard against missing arguments, which is passed
             case ["exit" | "return" | "break" | "continue" as name, *_]:
                 raise _Leave(name)
             case ["eval", *rest]:
@@ -208,19 +221,23 @@ class _Follower:
             case ["let", *rest]:
                 return self._let(" ".join(rest))
             case ["shift", *rest]:
-                values["@"] = values["@"][int(rest[0][:2]) if "".join(rest).isdecimal() else 1 :]
+                values["@"] = values["@"][
+                    int("".join(rest)[:2]) if "".join(rest).isdecimal() else 1 :
+                ]
             case ["unset", *names]:
                 values |= {name: () for name in names if name.isidentifier()}
             case ["read" | "mapfile" | "readarray", *names]:
                 for name in filter(str.isidentifier, names):
                     self.variables.assign(name, (gaps.place(line),))
-            case [name, *_] if name not in _STARTS_NOTHING:
-                self._start(words, line)
+            case [name, *_]:
+                if name not in _STARTS_NOTHING:
+                    self._start(words, line)
                 return None
         return True
 
     def _call(self, body: Statement, arguments: list[str]) -> bool | None:
-        outer, self.variables.values["@"] = self.variables.values["@"], tuple(arguments)
+        outer, self._shadowed = self._shadowed, {"@": self.variables.values["@"]}
+        self.variables.values["@"] = tuple(arguments)
         try:
             return self._statement(body)
         except _Leave as leave:
@@ -228,7 +245,10 @@ class _Follower:
                 raise
             return None
         finally:
-            self.variables.values["@"] = outer
+            restored = (self.variables.values | self._shadowed).items()
+            self.variables.values = {name: value for name, value in restored if value is not None}
+            self.variables.spend(len(restored))
+            self._shadowed = outer
 
     def _let(self, expression: str) -> bool | None:
         if sets := _LETS.fullmatch(expression):
@@ -264,4 +284,5 @@ class _Follower:
             block = self.parse(read_text(path, MOST_SCRIPT_BYTES))
         except ScenarioError as error:
             raise error.in_file(str(path)) from None
-        self._call(syntax.Group(block), list(self.variables.values["@"]))
+        with suppress(_Leave):
+            self.block(block)

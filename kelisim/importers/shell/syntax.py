@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 
 from kelisim.errors import ScenarioError, echo
-from kelisim.importers.shell.words import Arithmetic, Scanner, Text, Word, unclosed
+from kelisim.importers.shell import gaps
+from kelisim.importers.shell.words import Scanner, Text, Word, unclosed
 
 
 @dataclass(frozen=True)
@@ -12,6 +13,7 @@ class Assignment:
     name: str
     appends: bool
     value: Word | list[Word]
+    local: bool
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ _KEYWORD = re.compile(r"(if|case|for|while|until|\[\[|\{|!)(?=[\s(])|\(\(?")
 _CLOSER = re.compile(r"(?:then|elif|else|fi|do|done|esac|\})(?![^\s;&|()<>])|;;&?|\)")
 _FUNCTION = re.compile(r"function[ \t]+([\w:.-]+)[ \t]*(?:\(\))?|([\w:.-]+)[ \t]*\([ \t]*\)")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^\]\n]*\])?(\+?)=", re.A)
+_KEYED = re.compile(r"\(\s*\[")
 _REDIRECTION = re.compile(r"\d*(<<<|<<-?|>>|>&|<&|>\||<|>)|&>>?")
 _SEPARATOR = re.compile(r";(?!;)|&|\|&?")
 _COMPARISON = re.compile(r"&&|\|\||[()<>|]")
@@ -233,8 +236,9 @@ class _Parser(Scanner):
     def _simple(self) -> Simple:
         simple, start = Simple(self.line, [], []), self.at
         declares = self.take(_DECLARES)
+        local = bool(declares and re.match(r"(local|declare|typeset)(?!.*-g)", declares[0]))
         while self._gap():
-            if (declares or not simple.words) and (assignment := self._assignment()):
+            if (declares or not simple.words) and (assignment := self._assignment(local)):
                 simple.assignments.append(assignment)
             elif self._redirection():
                 continue
@@ -246,7 +250,7 @@ class _Parser(Scanner):
             raise self.unexpected()
         return simple
 
-    def _assignment(self) -> Assignment | None:
+    def _assignment(self, local: bool) -> Assignment | None:
         line = self.line
         if not (target := self.take(_ASSIGNMENT)):
             return None
@@ -256,8 +260,10 @@ class _Parser(Scanner):
             self._expect(")", "(", line)
         else:
             value = self.word()
-        # Setting one element is not followed, and leaves the array unknown.
-        return Assignment(target[1], bool(target[3]), (Arithmetic(()),) if target[2] else value)
+        # Elements set by their keys are not followed, and leave the array unknown.
+        if target[2] or _KEYED.match(self.text, target.end()):
+            value = (Text(gaps.place(line)),)
+        return Assignment(target[1], bool(target[3]), value, local)
 
     def _redirection(self) -> bool:
         if self.at_placeholder() or not (redirection := self.take(_REDIRECTION)):

@@ -94,8 +94,15 @@ class Variables:
                 self.spend(sum(map(len, a + b)))
                 self.assign(name, _either(a, b, doubt))
 
+    def _is_unset(self, gap: re.Match[str]) -> bool:
+        return bool(re.fullmatch(r"\w+", gap[1])) and gap[1] not in self.values
+
+    def _is_empty(self, value: str) -> bool:
+        """Also after `X=$1`, where no argument is given."""
+        return self._is_unset(gap) if (gap := gaps.GAP.fullmatch(value)) else not value
+
     def _empty_if_unset(self, gap: re.Match[str]) -> str:
-        if not re.fullmatch(r"\w+", gap[1]) or gap[1] in self.values:
+        if not self._is_unset(gap):
             return gap[0]
         self.tested_unset[gap[1]] = None
         return ""
@@ -108,7 +115,7 @@ class Variables:
         if name.isdecimal():
             return (arguments[int(name) - 1 :][:1] if 0 < int(name[:9]) < 100 else ()) or default
         elements = self.values.get("@" if name == "*" else name) or default
-        self.spend(sum(map(len, elements)) + len(elements))
+        self.spend(sum(map(len, elements)) + 20 * len(elements))
         return elements
 
     def _pieces(self, word: Word) -> Iterator[_Piece]:
@@ -130,7 +137,7 @@ class Variables:
         elements = self._elements(name)
         if not every:
             elements = self._one(elements, None if parameter.index is None else index)
-        missing = not any(elements) if operator.startswith(":") else not elements
+        missing = all(map(self._is_empty, elements)) if operator.startswith(":") else not elements
         if operator in (":-", "-", ":=", "=", ":+", "+"):
             if missing and operator.endswith("="):
                 self.assign(name, (self.text(parameter.operand),))
@@ -150,6 +157,8 @@ class Variables:
             yield self._changed(element, operator, parameter.operand), parameter.quoted
 
     def _one(self, elements: tuple[str, ...], index: str | None) -> tuple[str, ...]:
+        if len(elements) == 1 and gaps.has_gap(elements[0]):
+            return elements
         position = "0" if index is None else self.calculate(index)
         return (position,) if gaps.has_gap(position) else elements[int(position) :][:1]
 
