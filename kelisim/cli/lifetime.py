@@ -44,12 +44,13 @@ def lifetime(
 
     check_report(report_file, plan, trace)
     if trace:
-        if trace.resolve() in [path.resolve() for path in (plan, *(catalog or ()))]:
-            problem = "the command also reads this file. Give the trace another name."
-            raise ScenarioError(problem, file=str(trace))
         traces.check_target(trace)
     with progress_bar("Playing the years") as progress:
         answer = kelisim.lifetime(plan, settings or (), catalog=catalog, progress=progress)
+    scenarios = (Path(each.scenario.origin.file) for each in answer.plan.plan.workloads)
+    if trace and trace.resolve() in [p.resolve() for p in (plan, *scenarios, *(catalog or ()))]:
+        problem = "the command also reads this file. Give the trace another name."
+        raise ScenarioError(problem, file=str(trace))
     left_out = answer.write_trace(trace) if trace else []
     report(answer, as_json, lambda: lifetime_tables.renderables(answer), answer.warnings + left_out)
     if trace:

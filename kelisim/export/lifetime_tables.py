@@ -137,7 +137,7 @@ def _common(workload: WorkloadLife) -> dict[str, str]:
     return {
         "queued for": format_duration(workload.queued_s),
         "tokens": format_count(workload.tokens),
-        "cost of a million": _NONE if per_token is None else format_money(1e6 * per_token),
+        "a million tokens cost": _NONE if per_token is None else format_money(1e6 * per_token),
         "failures": f"{workload.failures:,}",
         "availability": percent(workload.availability),
     }
@@ -146,7 +146,7 @@ def _common(workload: WorkloadLife) -> dict[str, str]:
 def _training(run: TrainingLife) -> dict[str, str]:
     checkpoints, total_s = run.checkpoints, sum(run.breakdown_s.values())
     losses = {
-        f"  {PHASE_NAMES[phase]}": percent(seconds / total_s if total_s else None)
+        f"share of {PHASE_NAMES[phase]}": percent(seconds / total_s if total_s else None)
         for phase, seconds in run.breakdown_s.items()
         if phase != "training"
     }
@@ -156,10 +156,10 @@ def _training(run: TrainingLife) -> dict[str, str]:
         "goodput": percent(run.goodput),
         **losses,
         "goodput by Daly's formula": percent(run.expected_goodput),
-        "checkpoint": format_bytes(checkpoints.size_bytes),
-        "  written in": format_duration(checkpoints.write_s),
-        "  every": format_duration(checkpoints.interval_s),
-        "  recommended": format_duration(checkpoints.recommended_interval_s),
+        "checkpoint size": format_bytes(checkpoints.size_bytes),
+        "time to write one": format_duration(checkpoints.write_s),
+        "checkpoint interval": format_duration(checkpoints.interval_s),
+        "recommended interval": format_duration(checkpoints.recommended_interval_s),
     }
 
 

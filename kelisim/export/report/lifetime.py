@@ -12,7 +12,7 @@ from kelisim.export import lifetime_tables as tables
 from kelisim.export.lifetime_tables import format_count, percent
 from kelisim.export.report import plots
 from kelisim.export.report.palette import NEUTRAL, series_keys
-from kelisim.export.report.parts import Chart, Headline, Key, Report, Section, Table
+from kelisim.export.report.parts import Chart, Headline, Key, Report, Section, Table, Width
 from kelisim.export.report.plots import Bar, Piece
 from kelisim.studies.lifetime.answer import Bill, Lifespan, TrainingLife
 from kelisim.studies.lifetime.times import format_duration, unit_of
@@ -56,20 +56,22 @@ def report(answer: Lifespan) -> Report:
                 [_devices(answer, keys), _tokens(answer, keys), _power(answer), _repairs(answer)],
                 [_table("Workloads", tables.schedule(answer))],
             ),
-            Section(
-                "Training",
-                list(_training(answer, keys)),
-                [_table("", tables.training(answer))],
-            ),
-            Section("Serving", tables=[_table("", tables.serving(answer))]),
+            Section("Goodput", list(_training(answer, keys))),
             Section("Energy and cost", list(_bills(answer))),
-            Section("Luck", tables=[_table("", tables.spreads(answer))]),
+            Section(
+                "Each workload",
+                tables=[
+                    _table("Training", tables.training(answer), "half"),
+                    _table("Serving", tables.serving(answer), "half"),
+                    _table("Spread", tables.spreads(answer)),
+                ],
+            ),
         ],
     )
 
 
-def _table(title: str, rows: tables.Rows) -> Table:
-    return Table(title, *rows, rows.align)
+def _table(title: str, rows: tables.Rows, width: Width = "full") -> Table:
+    return Table(title, *rows, rows.align, width=width)
 
 
 def _headline(answer: Lifespan) -> Iterator[Headline]:
@@ -84,7 +86,7 @@ def _headline(answer: Lifespan) -> Iterator[Headline]:
     yield Headline("failures", f"{answer.failures:,}", available)
 
 
-def _line(key: Key, x: Times, y: Times, shape: str = "linear", **more: Any) -> plots.Settings:
+def _line(key: Key, x: Times, y: Times, shape: str = "linear") -> plots.Settings:
     return {
         "type": "scatter",
         "mode": "lines",
@@ -94,7 +96,6 @@ def _line(key: Key, x: Times, y: Times, shape: str = "linear", **more: Any) -> p
         "name": plots.text(key.label),
         "legendgroup": key.label,
         "hovertemplate": "%{fullData.name}: %{y} at %{x:.4~g}<extra></extra>",
-        **more,
     }
 
 
@@ -114,9 +115,9 @@ def _devices(answer: Lifespan, keys: Mapping[str, Key]) -> Chart:
     lines = []
     for tenant in answer.life.tenants:
         key = keys[tenant.workload.name]
-        held = tenant.devices * ((tenant.start_s < middles_s) & (middles_s < tenant.end_s))
+        held = float(tenant.devices) * ((tenant.start_s < middles_s) & (middles_s < tenant.end_s))
         area = {"stackgroup": "held", "fillcolor": key.colour, "line": {"width": 0, "shape": "hv"}}
-        lines.append(_line(key, time_s, held, **area))
+        lines.append(_line(key, time_s, held) | area)
     y = plots.axis("held (devices)", range=[0, 1.04 * size], tickformat=",")
     return Chart(
         "devices",
@@ -147,7 +148,7 @@ def _power(answer: Lifespan) -> Chart:
         "Power at the meter",
         _over_time(answer, [line], plots.axis("power (W)"), shapes=[idle]),
         [plots.rule_key("all idle")],
-        f"A point is the mean over 1/{_POINTS} of the time.",
+        "A point is the mean until the next.",
     )
 
 

@@ -76,7 +76,7 @@ def _workload(life: Life, tenant: Tenant) -> WorkloadLife:
     above_idle_j = {part: w * busy_s for part, w in life.watts_above_idle(tenant).items()}
     bill = _bill(life, tenant.devices * tenant.held_s, above_idle_j)
     started = tenant.start_s < life.world.life_s
-    common = asdict(bill) | {
+    common: dict[str, Any] = asdict(bill) | {
         "name": tenant.workload.name,
         "devices": tenant.devices,
         "queued_s": tenant.start_s - tenant.queued_s,

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Iterator
 
+from kelisim.run.outcome import Outcome
 from kelisim.studies.lifetime.answer import Lifespan, ServingLife, TrainingLife
 from kelisim.studies.lifetime.drives import sharers
+from kelisim.studies.lifetime.plan import Failures
 from kelisim.studies.lifetime.serving import Service
 from kelisim.studies.lifetime.tenant import Tenant
 from kelisim.studies.lifetime.times import format_duration
@@ -15,7 +17,7 @@ _WORTH_SAYING = 0.01
 _SPARES_IN_SIGMAS = 3
 _CHECKPOINTS_KEPT = 2
 """The last one stays until the next is whole."""
-_MOSTLY_IDLE = 0.25
+_ROOM_TO_SPARE = 0.5
 
 
 def caveats(answer: Lifespan) -> list[str]:
@@ -23,6 +25,8 @@ def caveats(answer: Lifespan) -> list[str]:
     said: dict[str, list[str]] = {}
     for tenant, figures in zip(answer.life.tenants, answer.workloads, strict=True):
         texts = list(tenant.outcome.warnings)
+        if keys := ", ".join(answer.plan.overruled[figures.name]):
+            texts.insert(0, f"it runs on the plan's system, which overrules its own {keys}.")
         if figures.start_s is None:
             texts.append(_never_started(tenant))
         elif isinstance(tenant, Trainer) and isinstance(figures, TrainingLife):
@@ -31,7 +35,14 @@ def caveats(answer: Lifespan) -> list[str]:
             texts += _serving(tenant, figures)
         for text in texts:
             said.setdefault(text, []).append(figures.name)
-    return [*answer.plan.warnings, *(f"{', '.join(names)}: {text}" for text, names in said.items())]
+    of_workloads = [f"{', '.join(names)}: {text}" for text, names in said.items()]
+    return [*_system(answer), *of_workloads]
+
+
+def _system(answer: Lifespan) -> Iterator[str]:
+    device = answer.plan.system.device
+    if device.compiled and answer.plan.plan.failures.mtbf == Failures().mtbf:
+        yield f"failures.mtbf is that of a GPU, and may be far from {device.name}'s. Give it."
 
 
 def _never_started(tenant: Tenant) -> str:
@@ -108,14 +119,25 @@ def _serving(service: Service, figures: ServingLife) -> Iterator[str]:
         )
     if inference.slo and (outcome.slo_attained or 0) < inference.slo.attainment:
         yield f"only {outcome.slo_attained or 0:.1%} of its requests meet the SLO; all are counted."
-    idle = outcome.breakdown_s["idle"] / outcome.total_s
-    if idle > _MOSTLY_IDLE or inference.total_requests == 1:
+    if _is_lightly_loaded(outcome):
         yield (
-            "its scenario stands for full load, but hardly loads its devices. Give it the rate "
-            "that `kelisim capacity` finds, or a larger batch or concurrency."
+            f"its scenario's {outcome.requests_per_s:.3g} requests/s count as full load, but its "
+            "devices may serve more. Give it the rate that `kelisim capacity` finds, or a high "
+            "concurrency."
         )
     if (figures.demand_served or 0) < 1 - _WORTH_SAYING and max(service.load) <= 1:
         yield (
             f"failures left {1 - (figures.demand_served or 0):.1%} of its demand unserved. "
             "Free devices would stand in for those in repair: see failures.spares."
         )
+
+
+def _is_lightly_loaded(outcome: Outcome) -> bool:
+    """One request, or arrivals that press on neither the SLO, the batch nor the cache."""
+    _, _, _, parallel, inference = outcome.scenario.inference_job()
+    if inference.batch or inference.concurrency:
+        return inference.total_requests == 1
+    if not (outcome.kv and outcome.latency_s) or outcome.slo_attained not in (None, 1):
+        return False
+    in_a_replica = (outcome.requests_per_s or 0) * outcome.latency_s.mean / parallel.dp
+    return max(outcome.kv.peak_use, in_a_replica / inference.max_batch) < _ROOM_TO_SPARE

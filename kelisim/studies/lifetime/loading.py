@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,7 +32,8 @@ class LoadedPlan:
     plan: Plan
     system: System
     file: str
-    warnings: list[str]
+    overruled: dict[str, list[str]]
+    """By workload, the keys of its scenario that differ from the plan's system."""
 
     def to_dict(self) -> dict[str, Any]:
         """As plain values that load again to the same plan."""
@@ -68,15 +69,14 @@ def load_plan(
         if stray := [at for at in changes if at >= len(plan.workloads)]:
             problem = f"'{stray[0]}' is not a position in a list of {len(plan.workloads)}."
             raise ScenarioError(problem, "workloads")
-        workloads, warnings = [], []
+        workloads, overruled = [], {}
         for at, workload in enumerate(plan.workloads):
             try:
-                scenario, overruled = _scenario(workload, changes.get(at, {}), site)
+                scenario, overruled[workload.name] = _scenario(workload, changes.get(at, {}), site)
                 workloads.append(completed(workload, scenario))
             except ScenarioError as error:
                 raise error.under(f"workloads.{at}") from None
-            warnings += [f"{workload.name}: {text}" for text in overruled]
-        return LoadedPlan(with_defaults(plan, workloads, site.system), site.system, file, warnings)
+        return LoadedPlan(with_defaults(plan, workloads, site.system), site.system, file, overruled)
     except ScenarioError as error:
         raise error.in_file(file) from None
 
@@ -90,7 +90,10 @@ def named_files(given: Mapping[str, Any], overrides: Overrides = ()) -> list[str
         if isinstance(scenario, str | os.PathLike):
             keys.append(f"workloads.{at}.scenario")
         elif isinstance(scenario, Mapping):
-            inner = loading.named_files(scenario, changes.get(at, {}))
+            try:
+                inner = loading.named_files(scenario, changes.get(at, {}))
+            except ScenarioError as error:
+                raise error.under(f"workloads.{at}.scenario") from None
             keys += [f"workloads.{at}.scenario.{key}" for key in inner]
     return keys
 
@@ -130,7 +133,7 @@ def _scenario(
     source = workload.scenario
     if isinstance(source, Mapping):
         source = Origin(dict(source), folder=site.folder)
-    else:
+    elif not isinstance(source, Scenario):
         source = site.folder / os.path.expanduser(source)  # noqa: PTH111 (as for a scenario's files)
     try:
         written = loading.as_written(source, changes, catalog=site.catalog)
@@ -140,7 +143,8 @@ def _scenario(
         system = {key: value for key, value in site.given.items() if key != "devices"}
         system |= {key: value for key, value in own.items() if key in _KEYS_A_JOB_MAY_SET}
         placed: dict[str, Any] = {"system": system}
-        overruled = list(_overruled(own, site))
+        hardware = (key for key in own if key not in _KEYS_A_JOB_MAY_SET)
+        overruled = [f"system.{key}" for key in hardware if not _agrees(key, own[key], site)]
         scenario = None if _is_resized(workload, written) else loading.load(written, placed)
     except ScenarioError as error:
         raise _under("scenario", error) from None
@@ -164,24 +168,17 @@ def _under(key: str, error: ScenarioError) -> ScenarioError:
     return ScenarioError(str(error), key) if error.file else error.under(key)
 
 
-def _overruled(own: Mapping[str, Any], site: _Site) -> Iterator[str]:
-    def hardware(system: System) -> dict[str, Any]:
-        return system.model_dump(exclude={"preset"})
-
-    differing = []
-    for key, value in own.items():
-        if key in _KEYS_A_JOB_MAY_SET or value == site.given.get(key):
-            continue
-        if key not in System.model_fields:
-            loading.load_system({f"system.{key}": value}, site.catalog)
-        # A preset gives way to the keys beside it, which here would hide a difference.
-        beside = {"devices": site.system.devices} if key == "preset" else site.given
-        try:
-            same = hardware(System.read({**beside, key: value}, site.catalog)) == hardware(
-                site.system
-            )
-        except ScenarioError:
-            same = False
-        differing += [] if same else [f"system.{key}"]
-    if differing:
-        yield f"it runs on the plan's system, which overrules its own {', '.join(differing)}."
+def _agrees(key: str, value: Any, site: _Site) -> bool:
+    """Whether a scenario's own key under `system` says what the plan says."""
+    if key not in System.model_fields:
+        loading.load_system({f"system.{key}": value}, site.catalog)  # which refuses it
+    # A bare name agrees with a part that the plan has only changed some figures of.
+    if value in (site.given.get(key), getattr(getattr(site.system, key), "base", None)):
+        return True
+    # A preset gives way to the keys beside it, which here would hide a difference.
+    beside = {"devices": site.system.devices} if key == "preset" else site.given
+    try:
+        own = System.read({**beside, key: value}, site.catalog)
+    except ScenarioError:
+        return False
+    return own.model_dump(exclude={"preset"}) == site.system.model_dump(exclude={"preset"})

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, PlainSerializer, field_validator, m
 
 from kelisim import units
 from kelisim.errors import ScenarioError, echo, unknown
+from kelisim.scenario.scenario import Scenario
 from kelisim.scenario.system import MOST_DEVICES, Devices
 from kelisim.schema import Index, Positive, Section, Share, between, quantity, whole
 
@@ -113,7 +114,7 @@ class Workload(Section):
     @field_validator("scenario")
     @classmethod
     def _is_a_path_or_a_mapping(cls, given: Any) -> Any:
-        if not isinstance(given, str | os.PathLike | Mapping):
+        if not isinstance(given, str | os.PathLike | Mapping | Scenario):
             raise ScenarioError(f"{echo(given)} must be the path of a scenario, or its keys.")
         return given
 

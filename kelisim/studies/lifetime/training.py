@@ -160,7 +160,8 @@ class Trainer(Tenant):
         none, lost_s = np.zeros_like(steps), edges_s[:, at + 2] - edges_s[:, at + 1]
 
         def running_total(saved: Times, lost: Times) -> Times:
-            return np.interp(time_s, knots_s, np.append(0.0, np.c_[none, saved, lost]).cumsum())
+            totals = np.append(0.0, np.c_[none, saved, lost]).cumsum()
+            return np.asarray(np.interp(time_s, knots_s, totals))
 
         return Done(
             running_total(steps * self.rhythm.step_s, lost_s),

@@ -1,10 +1,12 @@
 """A life as tracks: the system's counters, and a group for each workload."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from kelisim.analysis import thinning
 from kelisim.analysis.tracks import Counter, Group, Label, TraceView, Track
 from kelisim.engine.pace import Times
 from kelisim.studies.lifetime.answer import Lifespan
@@ -12,6 +14,7 @@ from kelisim.studies.lifetime.life import Life
 from kelisim.studies.lifetime.serving import Service
 from kelisim.studies.lifetime.tenant import Tenant
 from kelisim.studies.lifetime.training import PHASES, Trainer
+from kelisim.units import DAY_S
 
 PHASE_NAMES = {
     "training": "training",
@@ -24,6 +27,8 @@ PHASE_NAMES = {
 _MOST_FAILURES = 20_000
 _MOST_CHECKPOINTS = 100_000
 _POINTS = 2000
+_MOST_CHANGES = 100_000
+_FINE_ENOUGH_FOR_A_DAY_S = 3 * 3600
 _LEAST_S = 1e-6
 
 
@@ -58,10 +63,14 @@ def lifetime_view(answer: Lifespan) -> TraceView:
 
 
 def sample_times(life: Life, points: int = _POINTS) -> Times:
-    """Even steps through the life, and wherever a workload starts or ends."""
+    """Up to so many even steps through the life, and wherever a workload starts or ends."""
+    life_s = life.world.life_s
+    step_s = life_s / points
+    if step_s > _FINE_ENOUGH_FOR_A_DAY_S:
+        step_s = DAY_S * math.ceil(step_s / DAY_S)  # or a daily load would show as a slow beat
     ends_s = [time_s for each in life.tenants for time_s in (each.start_s, each.end_s)]
-    time_s = np.union1d(np.linspace(0, life.world.life_s, points + 1), ends_s)
-    return time_s[np.append(np.diff(time_s) > 1e-7 * life.world.life_s, True)]
+    time_s = np.union1d(np.arange(0, life_s, step_s), [*ends_s, life_s])
+    return time_s.compress(np.append(np.diff(time_s) > 1e-7 * life_s, True))
 
 
 def in_repair(life: Life) -> Counter:
@@ -79,7 +88,7 @@ def _system_counters(life: Life) -> Iterator[Counter]:
     yield Counter("power", "watts", time_s, np.append(life.power_w(time_s), 0.0))
     stays = np.array([(each.start_s, each.end_s, each.devices) for each in life.tenants])
     yield _held("devices held", *stays.T)
-    yield in_repair(life)
+    yield thinning.peaks(in_repair(life), life.world.life_s, _MOST_CHANGES)
 
 
 def _counters(tenant: Tenant, time_s: Times) -> Iterator[Counter]:
@@ -88,11 +97,9 @@ def _counters(tenant: Tenant, time_s: Times) -> Iterator[Counter]:
     if isinstance(tenant, Service):
         changed_s, up = tenant.replicas_up
         last = np.append(np.diff(changed_s) > 0, True)
-        yield Counter("replicas down", "count", changed_s[last], _down(tenant, changed_s, up)[last])
-
-
-def _down(service: Service, time_s: Times, up: Times) -> Times:
-    return (service.replicas - up) * ((service.start_s <= time_s) & (time_s < service.end_s))
+        down = (tenant.replicas - up) * ((tenant.start_s <= changed_s) & (changed_s < tenant.end_s))
+        counter = Counter("replicas down", "count", changed_s[last], down[last])
+        yield thinning.peaks(counter, tenant.world.life_s, _MOST_CHANGES)
 
 
 def _stay(tenant: Tenant) -> Iterator[_Slices]:
