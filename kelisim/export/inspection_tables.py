@@ -54,7 +54,7 @@ def _summary(found: Findings) -> Iterator[tuple[str, str]]:
 
 
 def _row(term: Difference) -> tuple[str, ...]:
-    caused = _time(term.caused_wait_s or None)
+    caused = _time(round(term.caused_wait_s, 6) or None)
     return (
         term.name,
         _time(term.measured_s),

@@ -33,7 +33,7 @@ def trace_format(path: str | os.PathLike[str], asked: str | None = None) -> Trac
             return known
     raise ScenarioError(
         "the name does not say which trace format to write. End it in .pftrace (Perfetto) or "
-        ".json (Chrome), with .gz after either to compress it, or give --trace-format.",
+        ".json (Chrome), with .gz after either to compress it. `run` also takes --trace-format.",
         file=os.fspath(path),
     )
 

@@ -20,6 +20,8 @@ MOST_FILES = 4096
 _ENDINGS = (".json", ".gz")
 _ON_GPU = {"kernel", "gpu_memcpy", "gpu_memset", "cuda_sync", "memcpy", "memset"}
 _LAUNCHES = {"cuda_runtime", "cuda_driver", "runtime"}
+_ECHO_ON_GPU = "gpu_user_annotation"
+"""A mark of the host's, repeated over the kernels that were launched within it."""
 _STEP_MARK = "ProfilerStep#"
 _RANK_IN_NAME = re.compile(r"rank[-_ ]?(\d{1,7})", re.IGNORECASE)
 _LATEST_US = 1e17
@@ -132,12 +134,15 @@ class _Reader:
         if event.get("ph") != "X":
             return
         category, name = str(event.get("cat")).lower(), event.get("name")
-        if category in _ON_GPU:
-            self._add_on_gpu(event, name, _mapping(event.get("args")))
-        elif category in _LAUNCHES:
-            self._launches.append(_whole(_mapping(event.get("args")).get("correlation")))
+        arguments = _mapping(event.get("args"))
+        if category in _LAUNCHES:
+            self._launches.append(_whole(arguments.get("correlation")))
             self._launch_times.append(self._time(event, "ts"))
-        elif isinstance(name, str) and name.startswith(_STEP_MARK) and category[:4] != "gpu_":
+        elif category == _ECHO_ON_GPU:
+            return
+        elif category in _ON_GPU or ("stream" in arguments and "device" in arguments):
+            self._add_on_gpu(event, name, arguments)
+        elif isinstance(name, str) and name.startswith(_STEP_MARK):
             self._steps[name] = self._time(event, "ts"), self._time(event, "dur")
 
     def _add_on_gpu(self, event: dict[str, Any], name: Any, arguments: dict[str, Any]) -> None:
@@ -252,4 +257,5 @@ def _mapping(value: Any) -> dict[str, Any]:
 
 
 def _whole(value: Any) -> int:
-    return value if type(value) is int and 0 <= value < _LARGEST_NUMBER else _NONE
+    whole = type(value) in (int, float) and 0 <= value < _LARGEST_NUMBER and value % 1 == 0
+    return int(value) if whole else _NONE

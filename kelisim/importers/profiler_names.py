@@ -51,7 +51,8 @@ def kind_of(operation: Operation) -> str:
 
 @lru_cache(maxsize=1 << 14)
 def _kind(name: str, collective: str) -> str:
-    kind = _first_match(_PATTERNS, name) or "other"
+    # A kernel that calls itself a GEMM may go on to name the layer that it serves.
+    kind = "gemm" if name.startswith("gemm") else _first_match(_PATTERNS, name) or "other"
     if kind != UNNAMED:
         return kind
     # NCCL runs an all-to-all as sends and receives, so PyTorch's name for it comes first.

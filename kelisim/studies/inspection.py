@@ -192,6 +192,6 @@ def _unparted(measured: Sequence[Profile], table_s: Times) -> Iterator[str]:
     unsure = {kind: 1 - (found_share(measured, kind) or 0) for kind in COLLECTIVE_KINDS}
     if kinds := [kind for kind in unsure if shares[kind] * unsure[kind] > _NOTABLE]:
         yield (
-            f"{' and '.join(kinds)} may include waiting for ranks whose part was not found. "
+            f"{', '.join(kinds)} may include waiting for ranks whose part was not found. "
             "To part the two, add their traces, from hosts whose clocks agree."
         )

@@ -1,5 +1,6 @@
 """Measured less predicted time, on the rank that the others wait for."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -26,6 +27,7 @@ _LATE = 0.02
 """The share of a step by which a rank must lag the others to be named."""
 _SLOWER = 1.05
 _ALIKE = 1.02
+_AGREE = 0.005
 _FOUND_ALIKE = 0.25
 _NEGLIGIBLE = 1e-6
 
@@ -99,7 +101,7 @@ def compare(
     seen = _side(measured, steps, kept, merged, overlap_slowdown)
     expected = _side(predicted, [1] * len(steps), kept, merged, overlap_slowdown)
     measured_s, predicted_s = _with_hosts_share(seen, expected), expected.spent_s
-    late = latest(measured_s - predicted_s, float(predicted_s.sum(axis=1).mean()), whole)
+    late = _late(measured_s, predicted_s, whole, stages)
     rows = slice(None) if late is None else slice(late, late + 1)
     seen_s, expected_s = measured_s[rows].mean(axis=0), predicted_s[rows].mean(axis=0)
     slowness = _slowness(measured_s, predicted_s, late, stages)
@@ -150,6 +152,20 @@ def _merged_kinds(measured: Sequence[Profile]) -> dict[str, str]:
     return {} if described or counts["all_to_all"] else {"all_to_all": "send_recv"}
 
 
+def _late(
+    measured_s: Times, predicted_s: Times, whole: Collection[str], stages: Sequence[int]
+) -> int | None:
+    """A slow device is named even where it only fills time in which it would have been idle."""
+    step_s = float(predicted_s.sum(axis=1).mean())
+    late = latest(measured_s - predicted_s, step_s, whole)
+    if late is not None or len(stages) == 1:
+        return late
+    computing_s = measured_s[:, _COMPUTE].sum(axis=1)
+    slowest = int(_ratios(computing_s, predicted_s[:, _COMPUTE].sum(axis=1)).argmax())
+    lost_s = computing_s[slowest] * (1 - 1 / _slowness(measured_s, predicted_s, slowest, stages))
+    return slowest if lost_s > _LATE * step_s else None
+
+
 def _slowness(
     measured_s: Times, predicted_s: Times, late: int | None, stages: Sequence[int]
 ) -> float:
@@ -195,7 +211,7 @@ def _why(name: str, measured_s: float, predicted_s: float, lasting: float) -> st
     more = "more" if measured_s > predicted_s else "less"
     if name == STRAGGLER:
         return f"A slow device: its kernels take {lasting:.2f} times as long."
-    if measured_s <= _ALIKE * predicted_s <= _ALIKE**2 * measured_s:
+    if math.isclose(measured_s, predicted_s, rel_tol=_AGREE):
         return "They agree."
     if name == HOST:
         return f"The GPU spends {more} time with nothing launched."

@@ -1,6 +1,7 @@
 """Signs that traces and a scenario are not of one job, so that their differences mean little."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from kelisim.analysis.profiles.differences import Difference
@@ -67,11 +68,14 @@ def _gemm_counts(
 def _times(differences: Sequence[Difference]) -> Iterator[str]:
     predicted_s = sum(each.predicted_s for each in differences)
     measured_s = predicted_s + sum(each.difference_s for each in differences)
+    only: dict[str, list[str]] = defaultdict(list)
     for each in differences:
         if each.name in ("attention", *COLLECTIVE_KINDS):
             if not each.predicted_s and each.measured_s > _NOTABLE * measured_s:
-                yield f"only the trace has {each.name}"
+                only["trace"].append(each.name)
             elif not each.measured_s and each.predicted_s > _NOTABLE * predicted_s:
-                yield f"only the scenario has {each.name}"
+                only["scenario"].append(each.name)
+    for side, names in only.items():
+        yield f"only the {side} has {', '.join(sorted(names))}"
     if predicted_s > _MOST_TIMES_APART * measured_s:
         yield f"a step is {predicted_s / measured_s:,.1f} times faster than predicted"

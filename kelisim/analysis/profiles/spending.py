@@ -25,7 +25,8 @@ TERMS = (*COMPUTE_KINDS, *COLLECTIVE_KINDS, HOST_COPY, WAITING, HOST)
 KINDS = (*TERMS, SYNC)
 TRANSFERS = (*COLLECTIVE_KINDS, HOST_COPY)
 
-_AT_ONCE_US = 100
+_RELEASE_US = (-50, 2)
+"""When a transfer must end, from the start of a kernel, to be what that kernel waited for."""
 _SLOWING = [TERMS.index(kind) for kind in COLLECTIVE_KINDS if kind != "send_recv"]
 
 
@@ -118,7 +119,7 @@ def transferring_s(rank: Profile, whole: Collection[str]) -> Times:
     computing = intervals.union([working_us[rank.of_kind(*COMPUTE_KINDS)]])
     gaps = np.append(rank.window_us[0], computing)[:-1].reshape(-1, 2)
     ends_us = np.sort(working_us[rank.of_kind(*TRANSFERS), 1])
-    ended = np.diff(ends_us.searchsorted(gaps[:, 1:] + (-_AT_ONCE_US, _AT_ONCE_US))).ravel() > 0
+    ended = np.diff(ends_us.searchsorted(gaps[:, 1:] + _RELEASE_US)).ravel() > 0
     table_us = np.zeros((2, len(TERMS)))
     for kind in TRANSFERS:
         moving = intervals.union([working_us[rank.of_kind(kind)]])

@@ -1,13 +1,12 @@
 """Traced ranks as tracks, each with its prediction below it."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
-from kelisim.analysis.profiles.spending import WAITING, Profile
-from kelisim.analysis.slices import Slices
-from kelisim.analysis.tracks import Group, Label, TraceView
+from kelisim.analysis.profiles.spending import KINDS, WAITING, Profile
+from kelisim.analysis.slices import Indices, Slices
+from kelisim.analysis.tracks import Group, Label, TraceView, Track
 from kelisim.engine.pace import Times
 from kelisim.importers.profiler_names import COMPUTE_KINDS, SYNC, kind_of
 from kelisim.importers.profiler_trace import US_PER_S
@@ -58,28 +57,33 @@ def _step_starts_us(measured: Profile, steps: int, predicted: Profile) -> Times:
 
 
 def _group(name: str, rank: Profile, shifts_us: Sequence[float]) -> Group:
-    """A track for each stream, the busiest in compute first. Slices are named by their kind, so
-    that both runs have the same colours."""
-    trace, working_us = rank.trace, rank.working_us()
+    """A track for each stream, with the one that computes most as the group's own row."""
+    trace = rank.trace
+    streams = np.array([each.stream for each in trace.operations])[trace.index]
+    shown = ~rank.of_kind(SYNC)
+    events = {n: np.flatnonzero(shown & (streams == n)) for n in np.unique(streams[shown]).tolist()}
+    computing_us = np.diff(trace.edges_us).ravel() * rank.of_kind(*COMPUTE_KINDS)
+    order = sorted(events, key=lambda stream: -computing_us[events[stream]].sum())
+    tracks = [_track(rank, stream, events[stream], shifts_us) for stream in order]
+    return Group(name, tracks, headed=bool(tracks))
+
+
+def _track(rank: Profile, stream: int, events: Indices, shifts_us: Sequence[float]) -> Track:
+    """Slices are named by their kind, so that both runs have the same colours."""
+    trace = rank.trace
+    used, index = np.unique(trace.index[events], return_inverse=True)
+    operations = (trace.operations[number] for number in used.tolist())
     labels = [
         Label(kind_of(each), "kernel", (("name", each.name[:_LONGEST_NAME]),))
-        for each in trace.operations
+        for each in operations
     ]
-    streams = np.array([each.stream for each in trace.operations])[trace.index]
-    computing_us: dict[int, float] = defaultdict(float)
-    lengths_us = np.diff(trace.edges_us).ravel() * rank.of_kind(*COMPUTE_KINDS)
-    tracks = {}
-    for stream in np.unique(streams[~rank.of_kind(SYNC)]).tolist():
-        own = np.flatnonzero((streams == stream) & ~rank.of_kind(SYNC))
-        computing_us[stream] = lengths_us[own].sum()
-        # A kernel may start just before the one ahead of it ends, which one track cannot show.
-        cuts_us = np.column_stack([trace.edges_us[own, 0], working_us[own]])
-        cuts_us = np.maximum.accumulate(cuts_us.ravel()).reshape(-1, 3)
-        slices = Slices()
-        for shift_us in shifts_us:
-            cuts_s = np.maximum(cuts_us + shift_us, 0) / US_PER_S
-            slices.add_copies([_WAIT], cuts_s[:, None, :2])
-            slices.add_many(labels, trace.index[own], cuts_s[:, 1:])
-        tracks[stream] = slices.track(f"stream {stream}")
-    order = sorted(tracks, key=lambda stream: -computing_us[stream])
-    return Group(name, [tracks[stream] for stream in order], headed=bool(tracks))
+    # A kernel may start just before the one ahead of it ends, which one track cannot show.
+    cuts_us = np.column_stack([trace.edges_us[events, 0], rank.working_us()[events]])
+    cuts_us = np.maximum.accumulate(cuts_us.ravel()).reshape(-1, 3)
+    slices = Slices()
+    for shift_us in shifts_us:
+        cuts_s = np.maximum(cuts_us + shift_us, 0) / US_PER_S
+        slices.add_copies([_WAIT], cuts_s[:, None, :2])
+        slices.add_many(labels, index, cuts_s[:, 1:])
+    usual = KINDS[np.bincount(rank.kinds[events]).argmax()]
+    return slices.track(f"stream {stream}, {usual}")
