@@ -7,7 +7,7 @@ import numpy as np
 
 from kelisim.analysis.breakdown import Breakdown, DeviceTime
 from kelisim.analysis.figures import CollectiveUse, KernelUse, LinkUse
-from kelisim.devices.kernels import Attention, Gemm, Kernel, KernelCost
+from kelisim.devices.kernels import Attention, Fused, Gemm, Kernel, KernelCost, Sync, TileExchange
 from kelisim.engine.pace import Times
 from kelisim.workloads.timeline import Kernels, Traffic
 
@@ -24,6 +24,10 @@ def shape_of(kernel: Kernel) -> str:
             f"{kernel.sequences} x q={kernel.query_len} kv={kernel.kv_len} "
             f"heads={heads.heads}/{heads.kv_heads} d={heads.qk_dim} {heads.dtype}"
         )
+    if isinstance(kernel, Fused):
+        return f"{len(kernel.members)} fused"
+    if isinstance(kernel, TileExchange | Sync):
+        return "all tiles"
     return "elementwise"
 
 

@@ -65,6 +65,9 @@ def activation_bytes(plan: Plan, sizes: Activations, microbatches: Array) -> dic
 def state_bytes(plan: Plan, parameters: Parameters, each: BytesPerParameter) -> dict[str, Array]:
     per_rank = plan.counts.sum(axis=1)
     whole, shard = parameters.whole @ per_rank.T, parameters.sharded @ per_rank.T
+    if plan.streams_through:
+        stored = shard * (each.weights + each.gradients + each.optimizer)
+        return dict.fromkeys(("weights", "gradients", "optimizer"), 0 * whole) | {"slow": stored}
     present = parameters.whole[..., None, :] * (per_rank > 0)
     layer, largest = present[..., 1:HEAD].max(axis=-1), present.max(axis=-1)
     ends = present[..., EMBEDDING] + present[..., HEAD]

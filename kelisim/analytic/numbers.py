@@ -29,6 +29,8 @@ class Plan(NamedTuple):
     """0 where there is one data-parallel rank."""
     offload: tuple[str, ...]
     overlap_slowdown: float
+    streams_through: bool = False
+    """Weights and gradients pass through the device beside their own layer, and are not kept."""
 
     @property
     def streams_weights(self) -> bool:

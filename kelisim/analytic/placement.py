@@ -67,6 +67,7 @@ class Placement:
             training.zero_stage if is_sharded(machine) else 0,
             training.offload,
             machine.stack.overlap_slowdown,
+            machine.streams_through,
         )
 
 

@@ -39,6 +39,7 @@ class Weights:
         training = prices.machine.scenario.training_job().training
         self.prices = prices
         self._grid = prices.machine.grid
+        self._through = prices.machine.streams_through
         self._each = bytes_per_parameter(training)
         self._bucket_parameters = training.bucket_parameters
         self._table_parameters = table_parameters
@@ -71,6 +72,8 @@ class Weights:
                 if count * size and self._grid.size(group) > 1
             )
 
+        if self._through:  # gradients are reduced on their way out, unit by unit
+            return _Traffic(0.0, 0.0, 0.0)
         gradients, weights = self._each.gradients, self._each.sent_weights * scattered
         return _Traffic(
             seconds(_SHARDS, "reduce_scatter" if scattered else "all_reduce", gradients, gradients),
@@ -80,6 +83,10 @@ class Weights:
 
     def _by_unit(self, zero_stage: int, longest: int) -> list[list[float]]:
         """`_Traffic`, and a gather and a reduction at once. A small layer is a part of a bucket."""
+        if self._through:
+            sent = (self._held(a) + b for a, b in zip(self._alone, self._borrowed, strict=True))
+            out_s = (self.prices.host_s("to_host", count * self._each.gradients) for count in sent)
+            return [[seconds, 0.0, 0.0, 0.0] for seconds in out_s]
         least = 1 if zero_stage == 3 else self._bucket_parameters
         rows = []
         for alone, is_layer in zip(self._alone, self._layers, strict=True):
@@ -114,15 +121,17 @@ class Weights:
 
     def optimizer_s(self, training: Training, held: Held) -> tuple[float, float]:
         """The update, and what moving offloaded state and weights adds to it."""
-        owned = self._held(held, sharded=training.zero_stage > 0)
+        owned = self._held(held, sharded=training.zero_stage > 0 or self._through)
         step = optimizer_step(self.prices.machine, training, owned)
         update_s = self.prices.machine.kernel_s(step.update)
-        traffic_s = self.fetch_s(training, held, op="to_host")
+        traffic_s = 0.0 if self._through else self.fetch_s(training, held, op="to_host")
         if step.before and step.after:
             ways_s = [
                 self.prices.host_s(way.op, way.size_bytes) for way in (step.before, step.after)
             ]
-            traffic_s += sum(ways_s) + (step.pieces - 1) * max(0.0, max(ways_s) - update_s)
+            in_turn = self.prices.machine.execution == "bulk-synchronous"
+            later_s = sum(ways_s) if in_turn else max(0.0, max(ways_s) - update_s)
+            traffic_s += sum(ways_s) + (step.pieces - 1) * later_s
         return step.pieces * update_s, traffic_s
 
     def last_bucket(self, placement: Placement) -> float:

@@ -1,4 +1,4 @@
-"""Traffic that runs layer by layer beside the passes: FSDP, ZeRO-2 and offload."""
+"""Traffic that runs layer by layer beside the passes: FSDP, ZeRO-2, offload and streaming."""
 
 from typing import NamedTuple
 
@@ -26,6 +26,11 @@ def _in(passes: Array, unit_s: Array) -> Array:
 
 def streamed(plan: Plan, work: Work, state: State) -> Streamed:
     own_s = work.unit_s.sum(axis=-1)
+    if plan.streams_through:
+        in_s = _in(_READS_WEIGHTS, state.unit_fetch_s)
+        out_s = _in(_ENDS_GRADIENTS, state.unit_reduce_s)
+        waited_s = excess(np.maximum(in_s, out_s) - own_s)
+        return Streamed({"offload": waited_s}, np.ones_like(work.microbatches))
     # A unit's traffic hides behind its neighbour, a layer. The embedding is too short to hide any,
     # so it bears its own and its neighbour's.
     cover_s = np.where(plan.layer_mix > 0, own_s, (own_s @ plan.layer_mix)[..., None])

@@ -85,6 +85,10 @@ def attention_cost(rates: Rates, kernel: Attention) -> KernelCost:
     return KernelCost(time_s, kernel.flops, moved_bytes, largest(levels), tiles)
 
 
+def attention_compute_s(rates: Rates, kernel: Attention) -> float:
+    return kernel.pairs * _prices(rates, kernel.heads, kernel.backward).pair_compute_s
+
+
 def _prices(rates: Rates, heads: Heads, backward: bool) -> _Prices:
     device = rates.device
     score_s = 2 * (heads.qk_dim + heads.v_dim) / device.peak(heads.dtype)
@@ -100,6 +104,8 @@ def _prices(rates: Rates, heads: Heads, backward: bool) -> _Prices:
         key_memory_s=traffic * _key_bytes(heads) / rates.cache_bytes_per_s(heads.kv_dtype),
         query_memory_s=traffic * _query_bytes(heads) / rates.memory_bytes_per_s,
     )
+    if device.execution == "dataflow":  # queries and outputs stay on the chip
+        return replace(plain, query_memory_s=_key_bytes(heads) / rates.memory_bytes_per_s)
     if not rates.tiled:
         return plain
     if heads.apart:

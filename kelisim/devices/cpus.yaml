@@ -62,3 +62,16 @@ grace-gb200:
   base: grace
   description: NVIDIA Grace, beside two GPUs in a GB200.
   devices: 2
+
+memoryx:
+  description: One wafer's share of Cerebras's MemoryX servers, which keep and update the weights.
+  sources:
+    - cerebras.net, glossary (MemoryX starts at 4 TB)
+    - "Estimate: twelve sockets of eight DDR4 channels, with their rate, power and price"
+  devices: 1
+  peak_flops: 55 TFLOP/s
+  memory_channels: 96
+  memory_modules: 64
+  dram: ddr4
+  power: 2700 W
+  price: 84000

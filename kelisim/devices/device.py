@@ -8,6 +8,7 @@ from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 from kelisim import units
 from kelisim.catalog import SHIPPED, Catalog, Entry, Figures, merged
 from kelisim.devices.dtypes import SIZE_BYTES, DType
+from kelisim.devices.execution import Execution
 from kelisim.devices.memory import Dram
 from kelisim.devices.scaling import LogicNode, Scaling
 from kelisim.errors import ScenarioError
@@ -61,6 +62,14 @@ class Device(Entry):
     vector_rate: Annotated[float, between(0.001, 1)] = Field(
         0.0625, description="The fp32 rate of the vector units, as a share of `peak_flops`."
     )
+
+    execution: Annotated[Execution, one_of(Execution, "execution style")] = Field(
+        "kernels",
+        description="How it runs a model: `kernels` one by one, `dataflow`, `weight-streaming`, "
+        "`static` or `bulk-synchronous`.",
+    )
+    training_stack: str = Field("megatron-core", description="The usual software for training.")
+    inference_stack: str = Field("vllm-2025", description="The usual software for inference.")
 
     logic_node: LogicNode = Field(
         "n5",
@@ -244,6 +253,18 @@ class Device(Entry):
         """It is not what its price was asked for."""
         changed = set(self.changed_keys())
         return bool(changed & _PRICED) and not changed & {"price", "rent"}
+
+    @property
+    def compiled(self) -> bool:
+        """It runs a whole program that was laid out ahead, with no host to launch kernels."""
+        return self.execution != "kernels"
+
+    def stack_for(self, job: str) -> str:
+        return self.training_stack if job == "training" else self.inference_stack
+
+    @property
+    def plain_precision(self) -> DType:
+        return "bf16" if self.supports("bf16") else "fp16"
 
     def supports(self, dtype: DType) -> bool:
         """Whether it can do arithmetic in this type. Weights can be stored in any."""

@@ -362,7 +362,7 @@ mi300x:
   inherits_from: h100-sxm
 
 gaudi2:
-  description: Intel Gaudi 2 with 96 GB of HBM2e, as a plain roofline.
+  description: Intel Gaudi 2 with 96 GB of HBM2e, and Ethernet ports on the chip.
   sources:
     - Intel's Gaudi 3 talk at Hot Chips 2024
     - Intel Gaudi documentation, architecture page
@@ -386,7 +386,9 @@ gaudi2:
   sram_capacity: 48 MiB
   host_bandwidth: 32 GB/s
   scale_up: gaudi2-mesh
-  nic: connectx-6
+  nic: gaudi-ports
+  training_stack: habana-deepspeed
+  inference_stack: optimum-habana
   matrix_efficiency: {bf16: 0.818}
   memory_efficiency: 0.797
   kernel_overhead: 4.58 us
@@ -395,12 +397,49 @@ gaudi2:
   attention_overhead: 11.5 us
   inherits_from: a100-80gb
 
+gaudi1:
+  description: The first Intel Gaudi, with 32 GB of HBM2, and Ethernet ports on the chip.
+  sources:
+    - Intel's Gaudi 3 talk at Hot Chips 2024
+    - Intel Gaudi documentation, architecture page
+    - "Estimate: the vector rate, die area, transistors, idle power, price and the efficiencies"
+  peak_flops: 60 TFLOP/s
+  memory_bandwidth: 900 GB/s
+  memory_capacity: 32 GiB
+  logic_node: n14
+  dram: hbm2
+  die_area: 500 mm2
+  transistors: 12e9
+  power: 350 W
+  idle_power: 60 W
+  price: 4000
+  cpu: xeon-8168
+  matrix_rates: {bf16: 1}
+  vector_rate: 0.03
+  compute_units: 0
+  sram_capacity: 24 MB
+  host_bandwidth: 32 GB/s
+  scale_up: gaudi1-mesh
+  nic: gaudi-ports
+  training_stack: habana-deepspeed
+  inference_stack: optimum-habana
+  matrix_efficiency: {bf16: 0.818}
+  memory_efficiency: 0.797
+  kernel_overhead: 4.58 us
+  attention_efficiency: 0.58
+  cache_efficiency: {bf16: 0.777}
+  attention_overhead: 11.5 us
+  inherits_from: a100-80gb
+
+# The rest run compiled programs, each in the style that docs/accelerators.md describes.
+
 sn40l:
-  description: SambaNova SN40L with 64 GB of HBM, as a plain roofline.
+  description: SambaNova SN40L with 64 GB of HBM, which runs fused dataflow sections.
   sources:
     - "Prabhakar et al., SambaNova SN40L: Scaling the AI Memory Wall (2024)"
-    - "Estimate: fp16 at the bf16 rate, the vector rate, the host link, die area, idle power, price
-      and the efficiencies"
+    - "Estimate: fp16 at the bf16 rate, the rates of the vector units, SRAM and the host link, die
+      area, power, idle power, price and the efficiencies"
+  execution: dataflow
   peak_flops: 638 TFLOP/s
   memory_bandwidth: 1800 GB/s
   memory_capacity: 64 GiB
@@ -415,10 +454,157 @@ sn40l:
   matrix_rates: {fp16: 1, bf16: 1}
   compute_units: 0
   sram_capacity: 520 MiB
+  sram_bytes_per_flop: 0.47  # 300 TB/s, as the SN30
   host_bandwidth: 32 GB/s
   scale_up: sn40l-links
   nic: connectx-7
-  kernel_overhead: 0.5 us  # a layer is one dataflow pipeline, with no launch for each kernel
+  training_stack: sambaflow-training
+  inference_stack: sambaflow
+  kernel_overhead: 0.5 us  # to fill a section's pipeline
   attention_efficiency: 0.62  # the H100's share of its matrix peak, softmax included
   attention_overhead: 0.5 us
   inherits_from: h100-sxm
+
+sn30:
+  description: SambaNova SN30 with 1 TB of DDR4, which runs fused dataflow sections.
+  sources:
+    - Raskar, AI Testbeds at ALCF (workshop slides, 2024)
+    - "Estimate: fp16 at the bf16 rate, the rates of the vector units, SRAM and DRAM, die area,
+      transistors, power, idle power, price and the efficiencies"
+  execution: dataflow
+  peak_flops: 660 TFLOP/s
+  memory_bandwidth: 200 GB/s
+  memory_capacity: 1024 GiB
+  logic_node: n7
+  dram: ddr4
+  die_area: 1400 mm2
+  transistors: 86e9
+  power: 600 W
+  idle_power: 90 W
+  price: 25000
+  cpu: epyc-7742
+  matrix_rates: {fp16: 1, bf16: 1}
+  compute_units: 0
+  sram_capacity: 640 MB
+  sram_bytes_per_flop: 0.45  # 300 TB/s
+  host_bandwidth: 32 GB/s
+  scale_up: sn30-links
+  nic: connectx-6
+  training_stack: sambaflow-training
+  inference_stack: sambaflow
+  matrix_efficiency: {bf16: 0.7}
+  memory_efficiency: 0.8
+  kernel_overhead: 0.5 us
+  attention_efficiency: 0.55
+  cache_efficiency: {bf16: 0.8}
+  attention_overhead: 0.5 us
+
+cs2:
+  description: Cerebras CS-2, one wafer with 40 GB of SRAM, through which weights stream.
+  sources:
+    - Raskar, AI Testbeds at ALCF (workshop slides, 2024)
+    - AnandTech's report on the WSE-2 (area, transistors); the ports are those of the CS-1
+    - "Estimate: bf16 at the fp16 rate, the vector rate, power, idle power, price and the
+      efficiencies"
+  execution: weight-streaming
+  peak_flops: 5780 TFLOP/s
+  memory_bandwidth: 20000 TB/s
+  memory_capacity: 40 GB
+  logic_node: n7
+  dram: null
+  die_area: 46225 mm2
+  transistors: 2.6e12
+  power: 23000 W
+  idle_power: 6000 W
+  price: 2500000
+  cpu: memoryx
+  matrix_rates: {fp16: 1, bf16: 1}
+  vector_rate: 0.25
+  compute_units: 0
+  sram_capacity: 40 GB
+  host_bandwidth: 150 GB/s  # twelve 100 Gb/s ports, to MemoryX by way of SwarmX
+  devices_per_node: 1
+  scale_up: cs2-links
+  nic: cs2-ports
+  training_stack: cerebras-training
+  inference_stack: compiled-serving
+  matrix_efficiency: {bf16: 0.5}
+  memory_efficiency: 0.5
+  kernel_overhead: 2 us  # a value crosses about a thousand cores each way, one in a cycle
+  attention_efficiency: 0.35
+  cache_efficiency: {bf16: 0.5}
+  attention_overhead: 2 us
+
+groq-lpu:
+  description: Groq's first LPU, with 230 MB of SRAM and no DRAM, statically scheduled.
+  sources:
+    - Argonne Leadership Computing Facility, user guides
+    - Linley Group newsletter, 10 November 2020; Groq's product brief
+    - "Estimate: the vector rate, die area, transistors, the card's power, idle power and the
+      efficiencies"
+  execution: static
+  peak_flops: 188 TFLOP/s
+  memory_bandwidth: 80 TB/s
+  memory_capacity: 230 MB
+  logic_node: n14
+  dram: null
+  die_area: 725 mm2
+  transistors: 26.8e9
+  power: 275 W
+  idle_power: 60 W
+  price: 20000
+  cpu: epyc-7742
+  matrix_rates: {fp16: 1, int8: 3.989}
+  vector_rate: 0.0245  # 5,120 units at 900 MHz
+  compute_units: 0
+  sram_capacity: 230 MB
+  host_bandwidth: 32 GB/s
+  scale_up: groq-links
+  nic: groq-ports
+  inference_stack: compiled-serving
+  matrix_efficiency: {fp16: 0.8}
+  memory_efficiency: 0.25  # weights enter the matrix units by a part of the streams
+  sustained_efficiency: {fp16: 1}
+  kernel_overhead: 0.2 us
+  attention_efficiency: 0.5
+  cache_efficiency: {fp16: 0.25}
+  attention_overhead: 0.5 us
+
+gc200:
+  description: Graphcore GC200, 1,472 tiles with 900 MB of SRAM, in bulk-synchronous steps.
+  sources:
+    - Raskar, AI Testbeds at ALCF (workshop slides, 2024)
+    - Graphcore's GC200 material, at second hand
+    - "Estimate: the rates of the vector units, the exchange and the host link, transistors, power,
+      idle power, price and the efficiencies"
+  execution: bulk-synchronous
+  peak_flops: 250 TFLOP/s
+  memory_bandwidth: 47.5 TB/s
+  memory_capacity: 897 MiB  # 1,472 x 624 KiB
+  logic_node: n7
+  dram: null
+  die_area: 823 mm2
+  transistors: 59.4e9
+  power: 300 W
+  idle_power: 60 W
+  price: 8000
+  cpu: epyc-7742
+  matrix_rates: {fp32: 0.25, fp16: 1}
+  vector_rate: 0.031
+  compute_units: 0
+  shared_capacity: 624 KiB  # one tile's
+  sram_capacity: 897 MiB
+  sram_bandwidth: 7.8 TB/s  # the exchange: four bytes a cycle for each tile
+  host_bandwidth: 8 GB/s
+  devices_per_node: 4
+  scale_up: ipu-links
+  nic: ipu-ports
+  training_stack: poplar-training
+  inference_stack: compiled-serving
+  matrix_efficiency: {fp16: 0.8}
+  memory_efficiency: 0.33  # tiles load and store at once only in the best loops
+  sram_efficiency: 0.9
+  kernel_overhead: 0.15 us  # a sync of all tiles
+  attention_efficiency: 0.35
+  cache_efficiency: {fp16: 0.33}
+  attention_overhead: 1 us

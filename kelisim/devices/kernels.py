@@ -1,4 +1,4 @@
-"""What a device can be asked to do: three shapes of kernel, and what one costs."""
+"""What a device can be asked to do: the shapes of kernel, and what one costs."""
 
 from dataclasses import dataclass
 
@@ -118,7 +118,29 @@ class Elementwise:
     """The CPU runs it in the host's memory, while the device waits."""
 
 
-Kernel = Gemm | Attention | Elementwise
+@dataclass(frozen=True, slots=True)
+class Fused:
+    """A dataflow section: kernels laid out on the chip together, which hand values on in SRAM."""
+
+    members: tuple[tuple[Gemm | Attention | Elementwise, float], ...]
+    """Each with the share of it that runs here."""
+    edge_bytes: float = 0
+    """Activations that are read from DRAM or left there."""
+
+
+@dataclass(frozen=True, slots=True)
+class TileExchange:
+    """The tiles of a bulk-synchronous chip send each other a product's operands and sums."""
+
+    before: Gemm
+
+
+@dataclass(frozen=True, slots=True)
+class Sync:
+    """They all wait for the last of them."""
+
+
+Kernel = Gemm | Attention | Elementwise | Fused | TileExchange | Sync
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,6 +150,7 @@ class KernelCost:
     bytes: float
     """Moved to and from main memory."""
     bound_by: str
-    """`compute`, `shared`, `l2`, `memory`, `host`, or `launch` where the fixed cost is largest."""
+    """`compute`, `shared`, `l2`, `memory`, `host`, `exchange`, `sync`, or `launch` where the fixed
+    cost is largest."""
     tiles: str = ""
     """The chosen tiling at each level, for people to read."""

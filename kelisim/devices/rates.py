@@ -39,7 +39,7 @@ class Rates:
         self.device: Device = (device := budget.device)
         self._matrix_pace, self._memory_pace = budget.matrix_pace, budget.memory_pace
         self.lossless = stack.lossless
-        self.tiled = device.compute_units > 0 and not stack.lossless
+        self.tiled = device.compute_units > 0 and not (stack.lossless or device.compiled)
         """Whether tiles, waves and the on-chip levels count."""
         self._stack = stack
         self._held = _for_every_type(device.sustained_efficiency if sustained else {"bf16": 1.0})
@@ -47,6 +47,9 @@ class Rates:
         self._cache_efficiency = _for_every_type(device.cache_efficiency)
         self.kernel_overhead_s = 0.0 if stack.lossless else device.kernel_overhead
         self.attention_overhead_s = 0.0 if stack.lossless else device.attention_overhead
+        self.sync_s = 0.0
+        if device.execution == "bulk-synchronous":  # where the fixed cost is a step of its own
+            self.sync_s, self.kernel_overhead_s = self.kernel_overhead_s, 0.0
         self.shared_bytes_per_s = device.shared_bytes_per_s
         self.sram_bytes_per_s = self._share_of(device.sram_bytes_per_s, device.sram_efficiency)
         self.memory_bytes_per_s = self._memory_at(device.memory_efficiency)

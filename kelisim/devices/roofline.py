@@ -3,11 +3,22 @@
 from collections.abc import Callable
 
 from kelisim.devices.attention import MixedAttention, attention_cost, attention_time
+from kelisim.devices.compiled import exchange_cost, section_compute_s, section_cost
 from kelisim.devices.device import Device
 from kelisim.devices.dtypes import DType
 from kelisim.devices.gemm import GemmModel
 from kelisim.devices.host import Host
-from kelisim.devices.kernels import Attention, Elementwise, Gemm, Heads, Kernel, KernelCost
+from kelisim.devices.kernels import (
+    Attention,
+    Elementwise,
+    Fused,
+    Gemm,
+    Heads,
+    Kernel,
+    KernelCost,
+    Sync,
+    TileExchange,
+)
 from kelisim.devices.power import Budget, Joules
 from kelisim.devices.rates import Rates, largest
 from kelisim.devices.stack import Stack
@@ -55,7 +66,10 @@ class Roofline:
                 joules = self.attention_joules(dtype, cost.time_s, cost.flops, cost.bytes)
             case Elementwise(on_host=True):
                 return Joules()
-            case Elementwise():
+            case Fused():
+                matrix_s = section_compute_s(self._rates, kernel)
+                joules = self._budget.joules(cost.time_s, matrix_s, cost.bytes, scans=False)
+            case Elementwise() | TileExchange() | Sync():
                 joules = self._budget.joules(cost.time_s, 0.0, cost.bytes, scans=False)
         return self._budget.limited(joules, cost.time_s)
 
@@ -85,6 +99,12 @@ class Roofline:
                 return self._on_host(kernel)
             case Elementwise():
                 return self._elementwise(kernel)
+            case Fused():
+                return section_cost(self._rates, kernel)
+            case TileExchange():
+                return exchange_cost(self._rates, kernel)
+            case Sync():
+                return KernelCost(self._rates.sync_s, 0.0, 0.0, "sync")
 
     def _on_host(self, kernel: Elementwise) -> KernelCost:
         assert self._host

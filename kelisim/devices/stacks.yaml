@@ -66,6 +66,32 @@ nanotron:
   native_attention: false
   defaults: {dropout: false}
 
+habana-deepspeed:
+  description: Megatron-DeepSpeed as ported to Gaudi, with its fused attention.
+  sources: ["Estimate: the constants that every training stack starts from"]
+  <<: *training
+  defaults: {pp_scatter_gather: true}
+
+# A compiled step has no launches, and takes the same time on every replica.
+cerebras-training:
+  description: Cerebras's software in its weight-streaming mode.
+  sources: ["Estimate: every constant"]
+  <<: &compiled
+    workload: training
+    compute_efficiency: 0.95
+    attention_efficiency: 0.85
+    step_overhead: 5 ms
+
+sambaflow-training:
+  description: SambaNova's dataflow compiler, for training.
+  sources: ["Estimate: every constant"]
+  <<: *compiled
+
+poplar-training:
+  description: Graphcore's Poplar under PyTorch, for training.
+  sources: ["Estimate: every constant"]
+  <<: *compiled
+
 vllm-2023:
   description: vLLM 0.1 and 0.2, with eager kernels, NCCL and prompts ahead of decoding.
   sources: ["Kwon et al., arXiv 2309.06180"]
@@ -255,6 +281,17 @@ optimum-habana:
   fused_epilogues: true
   defaults: {policy: static, max_batched_tokens: 8192, prefix_cache: false, memory_utilization: 1}
 
+compiled-serving:
+  description: A compiled model whose weights and cache stay in SRAM, behind a thin server.
+  sources: ["Estimate: every constant"]
+  workload: inference
+  step_overhead: 50 us
+  sequence_overhead: 5 us
+  prompt_overhead: 100 us
+  fused_epilogues: true
+  collectives: custom
+  defaults: {prefix_cache: false, memory_utilization: 1}
+
 sambaflow:
   description: SambaNova's dataflow compiler behind its endpoint, with static batches.
   sources: ["Chitty-Venkata et al., arXiv 2411.00136"]
@@ -264,4 +301,5 @@ sambaflow:
   sequence_overhead: 5 us
   prompt_overhead: 3 ms
   fused_epilogues: true
+  collectives: custom  # a section sends to all its peers at once
   defaults: {policy: static, max_batched_tokens: 8192, prefix_cache: false, memory_utilization: 1}

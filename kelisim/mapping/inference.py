@@ -222,7 +222,7 @@ class StageCosts:
         self._schedules = "embedding" in parts[0][1] and without != "host"
         hosted = without != "host"
         self._launch_s = machine.layer_overhead_s * hosted
-        self._gaps_s = _EAGER_GAPS_S * (hosted and not machine.stack.lossless)
+        self._gaps_s = _EAGER_GAPS_S * (hosted and machine.launches and not machine.stack.lossless)
         self._counts = [Counter(own) for _, own in parts]
         self._time_of = lru_cache(_TOKEN_COUNTS_REMEMBERED)(self._time_part)
         self.layers = [

@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kelisim.devices.dtypes import SIZE_BYTES, DType
+from kelisim.devices.execution import IN_SRAM
 from kelisim.errors import ScenarioError
+from kelisim.mapping.fitting import DoesNotFit
 from kelisim.mapping.grid import Ranks
 from kelisim.mapping.inference import Mix, Piece, Relief, StageCosts, Steps
 from kelisim.mapping.inference_passes import Cut, Part, Precisions
@@ -85,7 +87,14 @@ class Deployment:
             job.group_size,
         )
         model = with_heads_padded(scenario.model, parallel.tp)
-        self.cut = Cut(model, types, parallel.tp, parallel.ep, scenario.stack.fused_epilogues)
+        self.cut = Cut(
+            model,
+            types,
+            parallel.tp,
+            parallel.ep,
+            scenario.stack.fused_epilogues,
+            self.machine.execution,
+        )
         self.draft = _draft_cut(job.speculative.draft_model, self.cut) if job.speculative else None
         self.steps = Steps(self.machine, job, self.cut, self.draft)
         self.layers = self._split()
@@ -160,6 +169,13 @@ class Deployment:
         }
         return np.select(list(faults.values()), range(1, len(faults) + 1)), ["", *faults]
 
+    def holds_a_request(self) -> bool:
+        """Whether the KV cache has room for the longest that the job may have."""
+        job = self.job
+        tokens = min(job.max_model_len, sum(job.longest())) - 1 + 2 * job.drafted
+        blocks = np.array([-(-tokens // job.block_size)])
+        return bool(self.cache.pages_for(blocks)[0] <= self.cache.pages)
+
     def kv_bytes(self, stage: int, tokens: int) -> float:
         """What one device of a stage holds of a request of this length."""
         footprint, window = self.footprints[stage], self.scenario.model.window
@@ -173,7 +189,9 @@ class Deployment:
         kinds, split = self.scenario.model.layer_kinds(), self.parallel.layers_per_stage
         parts: list[Part] = ["embedding", *kinds, "head"]
         seconds = dict.fromkeys(parts, 1.0)
-        if split == "balanced":
+        if split == "balanced" and self.machine.execution in IN_SRAM:  # where room runs out first
+            seconds = {part: self.cut.weight_bytes(part) for part in seconds}
+        elif split == "balanced":
             step = self.steps.of(Mix(pieces=[Piece(0, 1)]))
             for part in seconds:
                 alone = StageCosts(self.machine, [(self.cut, [part])], None, without="host")
@@ -195,7 +213,7 @@ class Deployment:
         job = self.job
         logits = min(tokens, job.max_batch * (1 + job.drafted))
         other = _RUNTIME_BYTES + _COMMUNICATOR_BYTES * (cut.tp * self.parallel.pp > 1)
-        other *= not self.scenario.stack.lossless
+        other *= self.machine.launches and not self.scenario.stack.lossless
         footprints = []
         for stage in self._parts(cut):
             weights = activations = full_kv = local_kv = 0.0
@@ -233,11 +251,13 @@ class Deployment:
         left, file = self._usable_bytes() - fullest.fixed, self.scenario.origin.file
         if left <= 0:
             where = f" of stage {self.footprints.index(fullest)}" * (self.parallel.pp > 1)
-            raise ScenarioError(
+            tp = None if self.scenario.system.device.compiled else self._least_tp()
+            devices = f" That tp needs {tp * self.parallel.pp} devices for a replica." if tp else ""
+            raise (ScenarioError if tp else DoesNotFit)(
                 f"the model does not fit: a device{where} needs {format_memory(fullest.weights)} "
                 f"for weights and {format_memory(fullest.fixed - fullest.weights)} to work in, "
                 f"and may use {format_memory(self._usable_bytes())}. "
-                f"{', or '.join(self._remedies(fullest)).capitalize()}.",
+                f"{', or '.join(self._remedies(fullest, tp)).capitalize()}.{devices}",
                 "parallel.tp",
                 file,
             )
@@ -249,11 +269,16 @@ class Deployment:
                 file,
             )
 
-    def _remedies(self, fullest: Footprint) -> Iterator[str]:
-        cut, device = self.cut, self.scenario.system.device
+    def _least_tp(self) -> int | None:
+        cut = self.cut
         wider = (cut._replace(tp=tp) for tp in range(cut.tp + 1, min(cut.model.heads, 1024) + 1))
-        least = next((each.tp for each in wider if _can_be_cut(each) and self._fits(each)), None)
-        yield f"use tp {least}" if least else "raise pp"
+        return next((each.tp for each in wider if _can_be_cut(each) and self._fits(each)), None)
+
+    def _remedies(self, fullest: Footprint, tp: int | None) -> Iterator[str]:
+        cut, device = self.cut, self.scenario.system.device
+        yield (
+            f"use tp {tp}" if tp else "cut it over more devices" if device.compiled else "raise pp"
+        )
         for dtype in _NARROWER:
             narrower = cut._replace(types=cut.types._replace(weights=dtype))
             usual = dtype != "fp8" or device.supports("fp8")

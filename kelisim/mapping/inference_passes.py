@@ -3,13 +3,16 @@
 import math
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import groupby
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from kelisim.devices.dtypes import SIZE_BYTES, DType
+from kelisim.devices.execution import Execution
 from kelisim.devices.kernels import Elementwise, Gemm, Heads
 from kelisim.mapping import layers
+from kelisim.mapping.compiled import SYNC, section, supersteps
 from kelisim.mapping.layers import Core, Exchange, Linear, Operator, Pointwise, Shard
 from kelisim.mapping.work import Call, Collective
 from kelisim.models import counts
@@ -59,8 +62,15 @@ class Cut(NamedTuple):
     tp: int = 1
     ep: int = 1
     fused_epilogues: bool = False
+    execution: Execution = "kernels"
 
     def items(self, part: Part, tokens: int) -> Iterator[Item]:
+        items = self._kernel_by_kernel(part, tokens)
+        if self.execution == "dataflow" and part != "embedding":  # a lookup is in DRAM
+            return _in_sections(items, 2 * tokens * self.model.hidden * _VALUE_BYTES)
+        return _in_supersteps(items) if self.execution == "bulk-synchronous" else items
+
+    def _kernel_by_kernel(self, part: Part, tokens: int) -> Iterator[Item]:
         for operator in self._operators(part, tokens):
             match operator:
                 case Linear():
@@ -181,6 +191,27 @@ class Cut(NamedTuple):
         if linear.split == "row" and self.tp > 1:
             size_bytes = linear.rows * linear.outputs * _VALUE_BYTES
             yield Collective(linear.name, "tp", "all_reduce", size_bytes)
+
+
+def _in_sections(items: Iterable[Item], edge_bytes: float) -> Iterator[Item]:
+    """Attention and the routed experts are sections of their own, whose work varies by step."""
+    for fusible, run in groupby(items, lambda item: isinstance(item, Call)):
+        if fusible:
+            yield section([item for item in run if isinstance(item, Call)], edge_bytes)
+            edge_bytes = 0
+            continue
+        for item in run:
+            yield Skewed(*(section([call]) for call in item)) if isinstance(item, Skewed) else item
+
+
+def _in_supersteps(items: Iterable[Item]) -> Iterator[Item]:
+    for item in items:
+        if isinstance(item, Call):
+            yield from supersteps([item])
+        elif isinstance(item, Skewed):
+            yield from (item if call is item.mean else call for call in supersteps([item.mean]))
+        else:
+            yield from (item, SYNC) if isinstance(item, Core) else (item,)
 
 
 def _linears(operators: Iterable[Operator]) -> Iterator[Linear]:

@@ -65,7 +65,7 @@ class Layout:
         last = len(self.rank_of_stage) - 1
         ends = (self.rank_of_stage[0], self.rank_of_stage[last])
 
-        units = Units(model, parallel, training)
+        units = Units(model, parallel, training, machine.execution)
         of_kind = {kind: units.layer(kind) for kind in dict.fromkeys(model.layer_kinds())}
         embedding = Part("embedding", units.embedding())
         head = Part("head", units.head(beside_embedding=ends[0] == ends[1]))
@@ -97,7 +97,8 @@ class Layout:
 
     def owned_parameters(self, rank: int) -> float:
         """Those that a rank's optimizer updates."""
-        return self.parameters(self.parts_of_rank(rank), sharded=self.training.zero_stage > 0)
+        sharded = self.training.zero_stage > 0 or self.machine.streams_through
+        return self.parameters(self.parts_of_rank(rank), sharded=sharded)
 
     def _kernels_s(self, unit: Unit) -> float:
         phases = unit.forward.phases + unit.backward.phases

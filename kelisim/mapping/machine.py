@@ -33,7 +33,12 @@ class Machine:
         )
         self.host_slowdown = 1.0 if self.stack.lossless else system.cpu.thread_slowdown
         self.step_overhead_s = self.stack.step_overhead * self.host_slowdown
-        self.layer_overhead_s = self.stack.layer_overhead * self.host_slowdown
+        self.launches = not system.device.compiled
+        """Whether the host launches kernels one by one."""
+        self.layer_overhead_s = self.stack.layer_overhead * self.host_slowdown * self.launches
+        self.execution = system.device.execution
+        self.streams_through = self.execution == "weight-streaming"
+        """In training, weights and gradients pass through the device and are never kept on it."""
         replicas = scenario.training.zero_replicas if scenario.training else 1
         self.grid = Grid(scenario.parallel, replicas)
         self._communicators: dict[tuple[Party, int], Communicator] = {}

@@ -6,6 +6,7 @@ from kelisim.devices.dtypes import SIZE_BYTES
 from kelisim.devices.kernels import Elementwise
 from kelisim.mapping.machine import Machine
 from kelisim.mapping.passes import value_dtype
+from kelisim.mapping.units import Unit
 from kelisim.mapping.work import Call, Collective
 from kelisim.scenario.training import Training
 
@@ -58,13 +59,12 @@ def optimizer_step(machine: Machine, training: Training, parameters: float) -> O
     each = bytes_per_parameter(training)
     if "optimizer" not in training.offload:
         return OptimizerStep(Call("adam", Elementwise(each.update * parameters)))
+    if machine.streams_through:  # the gradients are there already, and the weights stay
+        return OptimizerStep(Call("adam in the weight store", _adam_on_host(each, parameters)))
     parameters /= _OFFLOADED_PIECES
     if machine.scenario.system.slow_memory.in_the_host:
-        # One fused loop reads a gradient, rewrites three fp32 values and writes a weight.
-        moved_bytes = each.gradients + 2 * 3 * _FP32_BYTES + each.sent_weights
-        kernel = Elementwise(moved_bytes * parameters, _ADAM_FLOPS * parameters, on_host=True)
         return OptimizerStep(
-            Call("adam on the cpu", kernel),
+            Call("adam on the cpu", _adam_on_host(each, parameters)),
             _OFFLOADED_PIECES,
             Collective("gradients", "host", "to_host", each.gradients * parameters),
             Collective("updated weights", "host", "from_host", each.sent_weights * parameters),
@@ -76,4 +76,25 @@ def optimizer_step(machine: Machine, training: Training, parameters: float) -> O
         Collective("optimizer state", "host", "from_host", size_bytes),
         Collective("optimizer state", "host", "to_host", size_bytes),
         size_bytes,
+    )
+
+
+def _adam_on_host(each: BytesPerParameter, parameters: float) -> Elementwise:
+    """One fused loop reads a gradient, rewrites three fp32 values and writes a weight."""
+    moved_bytes = each.gradients + 2 * 3 * _FP32_BYTES + each.sent_weights
+    return Elementwise(moved_bytes * parameters, _ADAM_FLOPS * parameters, on_host=True)
+
+
+def passing_through(
+    machine: Machine, each: BytesPerParameter, unit: Unit
+) -> tuple[Collective, Collective]:
+    """Under weight streaming: a unit's weights on their way in, and its gradients on theirs out."""
+    parameters = unit.parameters + unit.borrowed_parameters
+    many = machine.scenario.parallel.dp > 1
+    weights, gradients = (
+        ("weights, broadcast", "gradients, reduced") if many else ("weights", "gradients")
+    )
+    return (
+        Collective(weights, "host", "from_host", parameters * each.sent_weights),
+        Collective(gradients, "host", "to_host", parameters * each.gradients),
     )

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from kelisim.devices.dtypes import SIZE_BYTES
+from kelisim.devices.execution import Execution
 from kelisim.devices.kernels import Elementwise
 from kelisim.mapping import layers
+from kelisim.mapping.compiled import in_sections, in_supersteps
 from kelisim.mapping.layers import Operator, Shard
 from kelisim.mapping.passes import Lowering, value_dtype
 from kelisim.mapping.work import Block, Call, Collective, OperatorPasses, Phase
@@ -21,6 +23,7 @@ _FP32_BYTES = 4
 # Kernels launched, against a layer's forward pass. Backward has two GEMMs for each forward one.
 _LAUNCHES: dict[Role, float] = {"embedding": 0.5, "layer": 1.0, "head": 1.0}
 _ATTENTION_LAUNCHES = 0.25
+_PASSES = ("forward", "backward", "input_grad", "weight_grad")
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +54,10 @@ class Unit:
 class Units:
     """Builds a model's units under one plan."""
 
-    def __init__(self, model: Model, parallel: Parallel, training: Training) -> None:
+    def __init__(
+        self, model: Model, parallel: Parallel, training: Training, execution: Execution = "kernels"
+    ) -> None:
+        self._execution = execution
         self._model = model
         self._training = training
         self.shard = Shard(
@@ -142,7 +148,7 @@ class Units:
             phases = (phase for each in reversed(passes) for phase in getattr(each, part))
             return Block.of(phases, launched * launches)
 
-        return Unit(
+        unit = Unit(
             role,
             forward=Block.of(forward, launches),
             backward=redo.then(backwards("backward", 2)),
@@ -155,3 +161,20 @@ class Units:
             forward_working_bytes=working_bytes,
             backward_working_bytes=working_bytes + whole_bytes - saved_bytes,
         )
+        return self._compiled(unit, whole_bytes)
+
+    def _compiled(self, unit: Unit, whole_bytes: float) -> Unit:
+        """`whole_bytes` are what backward needs of forward, whether kept or computed again."""
+        if self._execution == "bulk-synchronous":
+            blocks: dict[str, Any] = {name: in_supersteps(getattr(unit, name)) for name in _PASSES}
+        elif self._execution == "dataflow" and unit.role != "embedding":  # a lookup is in DRAM
+            ends = 2 * self.shard.own_tokens * self._model.hidden * self.shard.value_bytes
+            backward = ends + 2 * whole_bytes - unit.saved_bytes
+            edges = (ends + unit.saved_bytes, backward, backward, unit.owed_bytes)
+            blocks = {
+                name: in_sections(getattr(unit, name), edge_bytes)
+                for name, edge_bytes in zip(_PASSES, edges, strict=True)
+            }
+        else:
+            return unit
+        return replace(unit, **blocks)

@@ -58,3 +58,43 @@ connectx-8:
   price: 3000
   port_power: 35 W
   port_price: 1700
+
+# Ports on the accelerator itself, whose power and price are the device's.
+
+gaudi-ports:
+  description: The three 100 Gb/s Ethernet ports of a Gaudi that leave its node.
+  sources:
+    - "Rate: stas00/ml-engineering 744d01e, network chapter"
+    - "Not fitted: latencies and efficiencies lie between those of connectx-6 and connectx-7."
+  bandwidth: 300 Gb/s
+  power: 0 W
+  price: 0
+  port_power: 15 W
+  port_price: 800
+
+cs2-ports:
+  description: The twelve 100 Gb/s Ethernet ports of a CS-2.
+  sources: ["Not fitted: the rate is that of the CS-1, and the latency is an estimate."]
+  <<: &compiled {power: 0 W, price: 0, peer_overhead: 0, post_overhead: 0}
+  bandwidth: 1200 Gb/s
+  latency: 5 us
+  port_power: 60 W
+  port_price: 3200
+
+groq-ports:
+  description: The links of a Groq card that lead straight to cards of other nodes.
+  sources: ["Not fitted: four links of 14 GB/s, and the latency, are estimates."]
+  <<: *compiled
+  bandwidth: 56 GB/s
+  latency: 0.7 us
+  port_power: 0 W
+  port_price: 0
+
+ipu-ports:
+  description: The links of a GC200 that lead straight to other IPU-M2000s.
+  sources: ["Not fitted: four links of 16 GB/s, and the latency, are estimates."]
+  <<: *compiled
+  bandwidth: 64 GB/s
+  latency: 1 us
+  port_power: 0 W
+  port_price: 0

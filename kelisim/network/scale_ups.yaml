@@ -146,13 +146,57 @@ gaudi2-mesh:
     - "Not fitted: latencies and efficiencies are those of infinity-fabric-mi300x."
   bandwidth: 262.5 GB/s
 
-sn40l-links:
-  base: infinity-fabric-mi300x
-  description: Eight SN40Ls, linked peer to peer.
+gaudi1-mesh:
+  base: gaudi2-mesh
+  description: Eight first Gaudis, with one 100 Gb/s Ethernet link between each pair.
   sources:
-    - "The rate and the wiring are estimates: neither is published."
+    - "Ports: Intel Gaudi documentation. That seven of the ten stay in the node is unconfirmed."
     - "Not fitted: latencies and efficiencies are those of infinity-fabric-mi300x."
+  bandwidth: 87.5 GB/s
+
+# In a compiled program a collective is a part of the code that is running, and has no launch.
+sn40l-links:
+  description: Eight SN40Ls, linked peer to peer.
+  sources: ["Not fitted: the rate, the wiring and the latencies are estimates."]
   bandwidth: 200 GB/s
+  <<: &compiled
+    topology: full
+    wired_for: 8
+    launch_latency: 0
+    latency: 0.7 us
+    custom_latency: 1.5 us
+    efficiency: 0.85
+
+sn30-links:
+  description: Eight SN30s, linked peer to peer at the rate of PCIe 4.
+  sources: ["Not fitted: the rate, the wiring and the latencies are estimates."]
+  <<: *compiled
+  bandwidth: 64 GB/s
+
+groq-links:
+  description: Eight Groq cards, with one 14 GB/s link between each pair.
+  sources:
+    - "Rate and wiring: Groq's product brief, and Argonne's user guides"
+    - "Not fitted: the latencies are estimates."
+  <<: *compiled
+  bandwidth: 98 GB/s
+
+ipu-links:
+  description: The four GC200s of an IPU-M2000.
+  sources: ["Not fitted: that six of the ten links stay inside, and the latencies, are estimates."]
+  <<: *compiled
+  wired_for: 4
+  bandwidth: 96 GB/s
+
+cs2-links:
+  description: CS-2s on one Ethernet switch. By default each is a node, and this is not used.
+  sources: ["Not fitted: twelve 100 Gb/s ports, as on the CS-1. The latencies are estimates."]
+  <<: *compiled
+  topology: switch
+  wired_for: 1
+  bandwidth: 150 GB/s
+  latency: 3 us
+  custom_latency: 5 us
 
 pcie:
   description: No scale-up links. Peers talk through the PCIe switches and the host.

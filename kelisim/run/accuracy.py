@@ -54,6 +54,8 @@ def expected_error(scenario: Scenario) -> float | None:
         return None
     if validation.runs.get(device, 0) >= _FEWEST_RUNS:
         return validation.error[device]
+    if scenario.system.device.compiled:  # another machine's runs say nothing of it
+        return None
     runs = [validation.runs.get(name, 1) for name in validation.error]
     return fmean(validation.error.values(), runs)
 
@@ -62,7 +64,16 @@ def caveats(scenario: Scenario) -> Iterator[str]:
     stack, device = scenario.stack, scenario.system.device
     if stack.lossless:
         return
-    if not device.fitted_on:
+    if device.compiled and not device.fitted_on:
+        runs = stack.validation.runs.get(device.name, 0) if stack.validation else 0
+        yield (
+            f"{device.name} is checked on only {runs} whole runs: no kernel timings stand behind "
+            "it, and its links are estimates."
+            if runs
+            else f"{device.name} is not validated: no measurement stands behind this result. Its "
+            "efficiencies and latencies are estimates."
+        )
+    elif not device.fitted_on:
         yield (
             f"{device.name} is not validated: no kernel timings stand behind it, so it starts from "
             f"the efficiencies of {device.inherits_from}."

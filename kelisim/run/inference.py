@@ -85,6 +85,13 @@ def reconcile(scenario: Scenario, options: Options) -> Reconciliation:
     )
 
 
+def holds(scenario: Scenario) -> bool:
+    deployment = Deployment(scenario)
+    job = deployment.job
+    whole = job.chunked_prefill or job.longest()[0] <= job.max_batched_tokens
+    return deployment.holds_a_request() and (whole or not isinstance(job.input_len, int))
+
+
 def _play(deployment: Deployment, load: Load, options: Options) -> Served:
     refuse_if_none_is_served(deployment, load)
     return serve(

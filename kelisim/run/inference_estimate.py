@@ -10,6 +10,7 @@ from kelisim.analysis.serving import totals
 from kelisim.analysis.serving.figures import KvUse
 from kelisim.analytic import inference as analytic
 from kelisim.errors import ScenarioError
+from kelisim.mapping.fitting import DoesNotFit
 from kelisim.mapping.inference_deployment import Deployment
 from kelisim.run.outcome import Outcome
 from kelisim.scenario.inference_load import Load
@@ -30,7 +31,8 @@ def refuse_if_none_is_served(deployment: Deployment, load: Load) -> None:
     """Such a run has no time or rate to report."""
     requests = totals.request_counts(*deployment.rejections(load), 0)
     if not requests.completed:
-        raise ScenarioError(
+        cramped = not (deployment.job.kv_capacity or deployment.holds_a_request())
+        raise (DoesNotFit if cramped else ScenarioError)(
             f"no request can be served: {'; '.join(requests.rejected_for)}. "
             "Shorten the requests, or raise that limit.",
             "inference",

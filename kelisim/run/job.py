@@ -1,12 +1,16 @@
 """Sends a scenario to the code for its kind of job, and adds what holds for every kind."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
 from typing import Protocol, TypeVar, cast
 
+from kelisim.mapping.fitting import DoesNotFit
 from kelisim.run import accuracy
 from kelisim.run.outcome import Gaps, Options, Outcome, Reconciliation
+from kelisim.run.sizing import advice
+from kelisim.scenario import styles
 from kelisim.scenario.scenario import Scenario
 
 _Answer = TypeVar("_Answer", Outcome, Gaps, Reconciliation)
@@ -17,6 +21,7 @@ class _Job(Protocol):
     def estimate(self, scenario: Scenario) -> Outcome: ...
     def gaps(self, scenario: Scenario, options: Options) -> Gaps: ...
     def reconcile(self, scenario: Scenario, options: Options) -> Reconciliation: ...
+    def holds(self, scenario: Scenario) -> bool: ...
 
 
 def _job(scenario: Scenario) -> _Job:
@@ -27,19 +32,34 @@ def _job(scenario: Scenario) -> _Job:
 
 
 def simulate(scenario: Scenario, options: Options) -> Outcome:
-    return _qualified(_job(scenario).simulate(scenario, options))
+    with _sized(scenario, options.sizing):
+        return _qualified(_job(scenario).simulate(scenario, options))
 
 
-def estimate(scenario: Scenario) -> Outcome:
-    return _qualified(_job(scenario).estimate(scenario))
+def estimate(scenario: Scenario, *, sizing: bool = True) -> Outcome:
+    with _sized(scenario, sizing):
+        return _qualified(_job(scenario).estimate(scenario))
 
 
 def gaps(scenario: Scenario, options: Options) -> Gaps:
-    return _warned(_job(scenario).gaps(scenario, options), scenario)
+    with _sized(scenario, options.sizing):
+        return _warned(_job(scenario).gaps(scenario, options), scenario)
 
 
 def reconcile(scenario: Scenario, options: Options) -> Reconciliation:
-    return _warned(_job(scenario).reconcile(scenario, options), scenario)
+    with _sized(scenario, options.sizing):
+        return _warned(_job(scenario).reconcile(scenario, options), scenario)
+
+
+@contextmanager
+def _sized(scenario: Scenario, sizing: bool) -> Iterator[None]:
+    try:
+        yield
+    except DoesNotFit as error:
+        if not sizing:
+            raise
+        needs = advice(scenario, _job(scenario).holds)
+        raise DoesNotFit(f"{error.problem} {needs}", error.key, error.file) from None
 
 
 def _qualified(outcome: Outcome) -> Outcome:
@@ -56,6 +76,8 @@ def _warnings(scenario: Scenario) -> Iterator[str]:
     yield from scenario.model.caveats()
     yield from accuracy.caveats(scenario)
     yield from scenario.system.caveats()
+    job = "training" if scenario.training else "inference"
+    yield from styles.idle_settings(scenario.system.device, scenario.stack, job)
     for key, value in scenario.stack if scenario.stack.lossless else ():
         if key.endswith("_efficiency") and value != 1:
             yield f"stack.{key} has no effect here: set stack.lossless to false."

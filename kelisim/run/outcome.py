@@ -36,6 +36,8 @@ class Options(NamedTuple):
     window: Window | None = None
     """The stretch of time, in seconds, that a trace will show."""
     progress: Progress | None = None
+    sizing: bool = True
+    """A job that is refused for its size is told the devices that it needs, which takes tries."""
 
 
 def _of(job: str) -> Any:

@@ -19,12 +19,14 @@ from kelisim.analytic.placement import nearest_schedule
 from kelisim.analytic.training import estimate_memory, estimate_time
 from kelisim.collector import collection_paused
 from kelisim.devices.power import Joules
+from kelisim.mapping.fitting import DoesNotFit
 from kelisim.mapping.layers import padded_vocab
 from kelisim.mapping.layout import Layout
 from kelisim.mapping.machine import Machine
 from kelisim.models.counts import training_flops_per_token
 from kelisim.run import training_gaps
 from kelisim.run.outcome import Gaps, Options, Outcome, Reconciliation
+from kelisim.run.sizing import least_devices
 from kelisim.scenario.scenario import Scenario
 from kelisim.scenario.training_rules import idle_settings
 from kelisim.units import DAY_S, format_memory
@@ -34,8 +36,37 @@ from kelisim.workloads.training import TrainingStep
 
 @collection_paused()
 def simulate(scenario: Scenario, options: Options) -> Outcome:
-    layout = Layout(Machine(scenario))
+    layout = _laid_out(scenario)
     return _outcome(layout, Breakdown(TrainingStep(layout, fold=options.fold).play()), options)
+
+
+def holds(scenario: Scenario) -> bool:
+    """By the closed forms, and then by the timeline."""
+    layout = _laid_out(scenario)
+    curves = [MemoryCurve.of(line) for line in TrainingStep(layout).play().devices]
+    return fullest(curves, scenario.system.device.memory_capacity, scenario.slow_capacity).fits
+
+
+def _laid_out(scenario: Scenario) -> Layout:
+    layout = Layout(Machine(scenario))
+    if scenario.system.device.compiled:
+        _refuse_unless_it_fits(scenario, _analytic_memory(layout))
+    return layout
+
+
+def _refuse_unless_it_fits(scenario: Scenario, memory: Memory) -> None:
+    """A compiler places all that a step needs before it starts, or fails."""
+    if memory.fits:
+        return
+    needs, has, what = memory.peak_bytes, memory.capacity_bytes, "memory"
+    if needs <= has:
+        needs, has, what = memory.slow_peak_bytes, scenario.slow_capacity or 0, "slow memory"
+    raise DoesNotFit(
+        f"the model does not fit: a device needs {format_memory(needs)} of {what}, "
+        f"and has {format_memory(has)}.",
+        "parallel",
+        scenario.origin.file,
+    )
 
 
 def _outcome(layout: Layout, breakdown: Breakdown, options: Options) -> Outcome:
@@ -43,6 +74,8 @@ def _outcome(layout: Layout, breakdown: Breakdown, options: Options) -> Outcome:
     system = scenario.system
     curves = [MemoryCurve.of(line) for line in timeline.devices]
     memory = fullest(curves, system.device.memory_capacity, scenario.slow_capacity)
+    if system.device.compiled:
+        _refuse_unless_it_fits(scenario, memory)
     overlap, traffic = breakdown.overlap()
     link_load = LinkLoad(breakdown)
     links = link_load.table()
@@ -79,7 +112,7 @@ def _outcome(layout: Layout, breakdown: Breakdown, options: Options) -> Outcome:
 
 
 def gaps(scenario: Scenario, options: Options) -> Gaps:
-    layout = Layout(Machine(scenario))
+    layout = _laid_out(scenario)
     step = TrainingStep(layout, fold=options.fold)
     breakdown = Breakdown(step.play())
     played = _outcome(layout, breakdown, options)
@@ -95,7 +128,7 @@ def gaps(scenario: Scenario, options: Options) -> Gaps:
 
 @collection_paused()
 def reconcile(scenario: Scenario, options: Options) -> Reconciliation:
-    layout = Layout(Machine(scenario))
+    layout = _laid_out(scenario)
     breakdown = Breakdown(TrainingStep(layout, fold=options.fold).play())
     analytic = _analytic(layout)
     return Reconciliation(
@@ -107,7 +140,7 @@ def reconcile(scenario: Scenario, options: Options) -> Reconciliation:
 
 
 def estimate(scenario: Scenario) -> Outcome:
-    layout = Layout(Machine(scenario))
+    layout = _laid_out(scenario)
     totals, memory = _analytic(layout), _analytic_memory(layout)
     return Outcome(
         scenario=scenario,
@@ -161,7 +194,7 @@ def _warnings(layout: Layout, memory: Memory) -> Iterator[str]:
         yield (
             f"does not fit: rank {memory.rank} (stage {stage}) needs "
             f"{format_memory(memory.peak_bytes)} of {format_memory(memory.capacity_bytes)}, "
-            f"mostly {largest}. {_REMEDIES[largest]}"
+            f"mostly {largest}. {_REMEDIES[largest]}{_too_few(scenario)}"
         )
     slow_capacity = scenario.slow_capacity
     if slow_capacity and memory.slow_peak_bytes > slow_capacity:
@@ -173,6 +206,13 @@ def _warnings(layout: Layout, memory: Memory) -> Iterator[str]:
         nearest = nearest_schedule(layout.training, layout.stages_of_rank[0], layout.parallel.pp)
         yield f"the closed forms take your schedule to be {nearest}."
     yield from idle_settings(scenario.training_job())
+
+
+def _too_few(scenario: Scenario) -> str:
+    least = least_devices(scenario)
+    if least <= scenario.system.devices:
+        return ""
+    return f" However it is cut, its state alone needs {least} devices."
 
 
 _REMEDIES = {

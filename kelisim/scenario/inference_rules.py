@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 from kelisim.devices.device import Device
 from kelisim.devices.dtypes import SIZE_BYTES
+from kelisim.devices.execution import IN_SRAM
 from kelisim.devices.stack import Stack
 from kelisim.errors import ScenarioError
 from kelisim.models.shape import Model
+from kelisim.scenario import styles
 from kelisim.scenario.inference import Disaggregated, Inference, Lengths
 from kelisim.scenario.parallel import Parallel, check_cuts, must_divide
 from kelisim.scenario.requests import MOST_REQUESTS, MOST_TOKENS
@@ -56,7 +58,8 @@ def with_defaults(job: InferenceJob) -> Inference:
     """Each setting is the user's if given, else the stack's where it applies, else a rule's."""
     model, stack, system, parallel, _ = job
     given = _with_load(job.inference)
-    preferred = _preferences(stack)
+    pinned = {key: pin.value for key, pin in styles.inference_pins(system.device).items()}
+    preferred = _preferences(stack).model_copy(update=pinned)
     settled: dict[str, Any] = {}
 
     def settle(key: str, rule: Any, applies: bool = True) -> Any:
@@ -66,7 +69,7 @@ def with_defaults(job: InferenceJob) -> Inference:
 
     for key in preferred.model_fields_set:
         settle(key, None)
-    plain = "bf16" if system.device.supports("bf16") else "fp16"
+    plain = system.device.plain_precision
     weights = settle("precision", plain)
     quantised = SIZE_BYTES[weights] < 2
     plain = plain if quantised else weights
@@ -111,6 +114,8 @@ def _preferences(stack: Stack) -> Inference:
 
 def _vllm_limits(device: Device) -> tuple[int, int]:
     """The tokens and the requests in a step that vLLM's server chooses for a device."""
+    if device.execution in IN_SRAM and device.memory_capacity < 2 * GIB:
+        return 64, 8  # which leaves most of a small chip to the weights
     if device.memory_capacity < 70 * GIB or device.name.startswith("a100"):
         return 2048, 256
     return (16384 if device.memory_capacity >= 160 * GIB else 8192), 1024
@@ -173,6 +178,7 @@ def _load_conflicts(job: Inference) -> Iterator[tuple[str, object, str]]:
 
 
 def check(job: InferenceJob) -> None:
+    styles.check_inference(job.system.device, job.inference)
     for key, refused, reason in (*_machine_conflicts(job), *_server_conflicts(job)):
         if refused:
             raise ScenarioError(reason, key)
@@ -218,7 +224,7 @@ def _server_conflicts(job: InferenceJob) -> Iterator[tuple[str, object, str]]:
     yield (
         "inference.precision",
         SIZE_BYTES[i.precision] == 2 and not device.supports(i.precision),
-        f"{device.name} has no {i.precision} arithmetic. Use fp16.",
+        f"{device.name} has no {i.precision} arithmetic. Use {device.plain_precision}.",
     )
     yield (
         "inference.activation_precision",

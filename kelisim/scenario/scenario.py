@@ -5,21 +5,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, PrivateAttr, field_validator, model_validator
+from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
 from kelisim.catalog import SHIPPED, Catalog
 from kelisim.devices.stack import Stack
 from kelisim.errors import ScenarioError
 from kelisim.models.shape import Model
 from kelisim.network.fabric import FabricSpec, check_fabric
-from kelisim.scenario import inference_rules, training_rules
+from kelisim.scenario import inference_rules, styles, training_rules
 from kelisim.scenario.inference import Inference
 from kelisim.scenario.parallel import Parallel, fill_machine
 from kelisim.scenario.system import System
 from kelisim.scenario.training import Training
 from kelisim.schema import Section
 
-_DEFAULT_STACK = {"training": "megatron-core", "inference": "vllm-2025"}
 _STACK_KEYS_OF_ONE_JOB = {
     "replica_spread": "training",
     "sequence_overhead": "inference",
@@ -46,7 +45,7 @@ class Scenario(Section):
     name: str = Field("", description="A label for results and traces.")
     model: Model = Field(description="A catalogue name, or the model's shape.")
     stack: Stack = Field(
-        description="The software. Default: megatron-core, or vllm-2025 for inference."
+        description="The software. Default: the device's own; on a GPU, megatron-core or vllm-2025."
     )
     system: System = Field(description="The machine.")
     parallel: Parallel = Field(default_factory=Parallel, description="The parallel plan.")
@@ -57,12 +56,17 @@ class Scenario(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _default_stack(cls, given: Any) -> Any:
-        if not isinstance(given, Mapping):
+    def _default_stack(cls, given: Any, info: ValidationInfo) -> Any:
+        stack = given.get("stack", {}) if isinstance(given, Mapping) else None
+        if not isinstance(stack, dict) or "base" in stack:
             return given
-        default = _DEFAULT_STACK["inference" if given.get("inference") is not None else "training"]
-        stack = given.get("stack", {})
-        return {**given, "stack": {"base": default, **stack} if isinstance(stack, dict) else stack}
+        job = "inference" if given.get("inference") is not None else "training"
+        try:
+            system = System.read(given.get("system"), info.context)
+        except ScenarioError:  # which is reported in its turn
+            return {**given, "stack": {"base": "ideal", **stack}}
+        default = system.device.stack_for(job)
+        return {**given, "system": system, "stack": {"base": default, **stack}}
 
     @field_validator("name", mode="before")
     @classmethod
@@ -120,6 +124,7 @@ class Scenario(Section):
             raise ScenarioError("there are two jobs. Keep `training` or `inference`, not both.")
         self._check_stack("training" if self.training else "inference")
         parallel = fill_machine(self.parallel, self.system)
+        parallel = styles.with_stages_balanced(parallel, self.system.device)
         if self.inference:
             parallel = inference_rules.with_experts_placed(parallel, self.model)
         system = self.system.model_copy(update={"devices": parallel.devices})
@@ -152,7 +157,8 @@ class Scenario(Section):
         if self.stack.workload not in (workload, "any"):
             raise ScenarioError(
                 f"{self.stack.name} is for {self.stack.workload}. "
-                f"Use {_DEFAULT_STACK[workload]}, or another from `kelisim list stacks`.",
+                f"Use {self.system.device.stack_for(workload)}, "
+                "or another from `kelisim list stacks`.",
                 "stack",
             )
         for key, job in _STACK_KEYS_OF_ONE_JOB.items():

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from kelisim.devices.stack import Stack
 from kelisim.errors import ScenarioError
 from kelisim.models.shape import Model
+from kelisim.scenario import styles
 from kelisim.scenario.parallel import Parallel, check_cuts, must_divide, nearest_multiples
 from kelisim.scenario.system import System
 from kelisim.scenario.training import Training
@@ -24,13 +25,16 @@ class TrainingJob(NamedTuple):
 
 
 def with_defaults(job: TrainingJob) -> Training:
-    """Each setting is the user's if given, else the stack's where it applies, else a rule's."""
+    """Each setting is the user's if given, else the device's or the stack's, else a rule's."""
     model, stack, system, parallel, given = job
     try:
         preferred = Training.read(stack.defaults)
     except ScenarioError as error:
         raise error.under("stack.defaults") from None
     settled: dict[str, Any] = {}
+    device = system.device
+    if device.compiled:
+        preferred = preferred.model_copy(update=styles.training_defaults(device, parallel))
 
     def settle(key: str, rule: Any, applies: bool = True) -> Any:
         default = getattr(preferred, key) if applies and preferred.was_given(key) else rule
@@ -46,9 +50,8 @@ def with_defaults(job: TrainingJob) -> Training:
         chunks = KINDS[schedule].chunks or 2
         microbatches = parallel.pp * (2 if KINDS[schedule].vee else 1)
     settle("virtual_stages", chunks)
-    settle("global_batch", microbatches * parallel.dp * settle("micro_batch", 1))
     settle("seq_len", min(2048, model.context or 2048))
-    precision = settle("precision", "bf16" if system.device.supports("bf16") else "fp16")
+    precision = settle("precision", device.plain_precision)
     settle(
         "gradient_precision",
         "fp16" if precision == "fp16" else "fp32",
@@ -56,6 +59,11 @@ def with_defaults(job: TrainingJob) -> Training:
     )
     settle("dropout", not model.gated, not model.gated)
     settle("flash_attention", True, parallel.cp == 1)
+    micro_batch = 1
+    if device.execution == "weight-streaming":
+        so_far = given.model_copy(update=settled)
+        micro_batch = styles.streamed_micro_batch(model, device, parallel.dp, so_far)
+    settle("global_batch", microbatches * parallel.dp * settle("micro_batch", micro_batch))
 
     cut, piped, copies = parallel.tp > 1, parallel.pp > 1, parallel.copies
     needed = model.experts > 0 or (given.tp_overlap and not given.tp_scatter_gather)
@@ -68,6 +76,7 @@ def with_defaults(job: TrainingJob) -> Training:
     zero_stage = settle("zero_stage", 0, copies > 1)
     # Sharded gradients are always reduced during backward, and whoever overlaps TP overlaps DP.
     overlapping = zero_stage >= 2 or settled["tp_overlap"]
+    overlapping = overlapping and device.execution != "bulk-synchronous"
     settle("dp_overlap", copies > 1 and overlapping, copies > 1 and not overlapping)
     settle("bucket_parameters", _default_bucket(parallel))
     settle("cp_exchange", _usual_exchange(model), not model.window)
@@ -83,6 +92,8 @@ def _default_bucket(parallel: Parallel) -> int:
 
 
 def check(job: TrainingJob) -> None:
+    if job.system.device.compiled:
+        styles.check_training(job.system, job.parallel, job.training)
     check_cuts(job.parallel, job.model, job.training.virtual_stages)
     check_batch(job.parallel, job.training)
     _check_context(job.model, job.parallel, job.training)
@@ -168,7 +179,8 @@ def _precision_conflicts(job: TrainingJob) -> Iterator[tuple[str, bool, str]]:
     yield (
         "precision",
         not system.device.supports(t.precision),
-        f"{system.device.name} has no {t.precision} arithmetic. Use fp16, or another device.",
+        f"{system.device.name} has no {t.precision} arithmetic. "
+        f"Use {system.device.plain_precision}, or another device.",
     )
     yield (
         "gradient_precision",
@@ -240,6 +252,7 @@ def idle_settings(job: TrainingJob) -> Iterator[str]:
     scattered = t.sequence_parallel or t.tp_scatter_gather
     own_bucket = t.bucket_parameters != _default_bucket(parallel)
     bucketed = not alone and t.zero_stage < 3 and (t.dp_overlap or t.zero_stage == 2)
+    bucketed = bucketed and system.device.execution != "weight-streaming"
     for key, idle, reason in (
         ("sequence_parallel", uncut, "tp is 1"),
         ("tp_regather", uncut, "tp is 1"),

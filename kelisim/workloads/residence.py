@@ -132,10 +132,12 @@ def cue_optimizer(script: Script) -> None:
     _, pieces, before, after, size = script.optimizer
     if before and after:
         sent: list[Start] = []
+        in_turn = layout.machine.execution == "bulk-synchronous"
         for piece in range(pieces):
             fed = _move(before)
             ahead, now = (Moment(script.end.scene, max(0, slot)) for slot in (piece - 1, piece))
-            script.cue(ahead, *map(Await, sent[-3:-2]), Hold((("optimizer", size),)), fed)
+            ahead, awaited = (now, sent[-1:]) if in_turn else (ahead, sent[-3:-2])
+            script.cue(ahead, *map(Await, awaited), Hold((("optimizer", size),)), fed)
             script.cue(now, Await(fed))
             sent.append(_move(after, frees=(("optimizer", -size),)))
             script.cue(now.next, sent[-1])

@@ -11,7 +11,7 @@ from kelisim.mapping.layout import Layout
 from kelisim.mapping.work import Collective
 from kelisim.scenario.training_rules import MOST_OPERATIONS
 from kelisim.schedules.actions import Turn
-from kelisim.workloads import data_parallel, residence
+from kelisim.workloads import data_parallel, residence, weight_streaming
 from kelisim.workloads.actor import Actor, Stage, meets_to_send
 from kelisim.workloads.blocks import Rehearsal
 from kelisim.workloads.classes import rank_classes
@@ -78,6 +78,9 @@ class TrainingStep:
 
 def _script(layout: Layout, rank: int, turns: list[Turn]) -> Script:
     script = Script(layout, rank, turns)
+    if layout.machine.streams_through:
+        weight_streaming.cue_streams(script)
+        return script
     residence.cue_state(script)
     residence.cue_weights(script)
     residence.cue_activations(script)

@@ -55,7 +55,7 @@ class Plan(Outcome):
 
 
 def play(scenario: Scenario) -> Plan:
-    return Plan.of(job.simulate(scenario, Options()))
+    return Plan.of(job.simulate(scenario, Options(sizing=False)))
 
 
 def halves(progress: Progress | None) -> tuple[Progress | None, Progress | None]:

@@ -49,6 +49,7 @@ class Shelf:
 
     def __init__(self, space: Space) -> None:
         self._model = space.draft.model
+        self._execution = space.draft.system.device.execution
         self._kinds = list(dict.fromkeys(self._model.layer_kinds()))
         self._ends: dict[tuple[Any, ...], tuple[UnitTimes, UnitTimes]] = {}
         self._units: dict[tuple[Any, ...], tuple[Units, list[UnitTimes]]] = {}
@@ -60,7 +61,7 @@ class Shelf:
         key = (*of_ends, parallel.ep, parallel.expert_tp, recompute, mode.tp_overlap)
         if key not in self._units:
             training = mode.model_copy(update={"micro_batch": micro_batch, "recompute": recompute})
-            maker = Units(self._model, parallel, training)
+            maker = Units(self._model, parallel, training, self._execution)
             if of_ends not in self._ends:
                 ends = maker.embedding(), maker.head(beside_embedding=False)
                 self._ends[of_ends] = UnitTimes(ends[0]), UnitTimes(ends[1])

@@ -1,11 +1,12 @@
 """The ways to cut one replica of a served model, and a trial of some replicas under the load."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
-from math import gcd
+from math import ceil, gcd
 from typing import Any, NamedTuple
 
+from kelisim.devices.execution import IN_SRAM
 from kelisim.errors import ScenarioError
 from kelisim.run import job
 from kelisim.run.outcome import Options
@@ -62,9 +63,14 @@ def replicas(brief: Brief, prices: Mapping[str | None, float | None]) -> Iterato
 
 def _cuts(brief: Brief, draft: Scenario) -> Iterator[dict[str, int]]:
     model, per_node = draft.model, draft.system.devices_per_node
-    depths = divisors(brief.devices) if brief.devices else _DEPTHS
-    for tp in brief.values("tp", [each for each in divisors(model.heads) if each <= per_node]):
-        for pp in brief.values("pp", [each for each in depths if each <= model.layers]):
+    depths: Sequence[int] = divisors(brief.devices) if brief.devices else _DEPTHS
+    widest, deepest = per_node, model.layers
+    if draft.system.device.execution in IN_SRAM:  # a layer may need more chips than a node has
+        widest, deepest = model.heads, model.layers + 2
+        evenly = (ceil(model.layers / each) + 2 for each in range(1, 9))
+        depths = depths if brief.devices else sorted({*depths, *evenly})
+    for tp in brief.values("tp", [each for each in divisors(model.heads) if each <= widest]):
+        for pp in brief.values("pp", [each for each in depths if each <= deepest]):
             for ep in brief.values("ep", divisors(gcd(tp, model.experts or 1))):
                 yield {"tp": tp, "pp": pp, "ep": ep}
 
@@ -79,7 +85,7 @@ class Trial(NamedTuple):
 
 def trial(replica: Replica, count: int) -> Trial | ScenarioError:
     try:
-        outcome = job.simulate(replica.scenario(count), Options())
+        outcome = job.simulate(replica.scenario(count), Options(sizing=False))
     except ScenarioError as error:
         return error
     inference = outcome.scenario.inference_job().inference

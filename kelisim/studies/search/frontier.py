@@ -41,7 +41,7 @@ def _estimated(replica: Replica) -> Iterator[FrontierPoint]:
             closed = {"inference.concurrency": clients, "inference.count": count}
             closed["inference.warmup"] = clients  # the first requests all come at once
             scenario = load(replica.origin, changes | closed)
-            point = _point(replica, job.estimate(scenario))
+            point = _point(replica, job.estimate(scenario, sizing=False))
         except ScenarioError:
             return
         if not point or thrift(point) < _LEAST_GAIN * last:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kelisim.errors import ScenarioError
+from kelisim.mapping.fitting import DoesNotFit
 from kelisim.run.outcome import Progress
 from kelisim.scenario.scenario import Scenario
 from kelisim.studies.executors import as_finished
@@ -70,6 +71,13 @@ class Leaders:
             if len(kept) < self._top and all(plan.total_s < limit_s for plan in alike):
                 kept.append(index)
         return [self.played[index] for index in kept]
+
+    def why_none_played(self) -> ScenarioError:
+        if not isinstance(first := self.refused[0], DoesNotFit):
+            return first
+        devices = self._space.draft.system.devices
+        problem = f"no plan on {devices:,} devices fits. For one, {first.problem} Add devices."
+        return ScenarioError(problem, file=first.file)
 
     def _next_round(self) -> list[int]:
         best = self.best()

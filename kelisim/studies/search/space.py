@@ -7,6 +7,7 @@ from math import isqrt
 from typing import Any, NamedTuple, get_args
 
 from kelisim.errors import ScenarioError
+from kelisim.scenario import styles
 from kelisim.scenario import training_rules as rules
 from kelisim.scenario.loading import as_written, load
 from kelisim.scenario.parallel import Parallel, fill_machine
@@ -59,6 +60,9 @@ class Space:
         self.recomputes = brief.values("recompute", usual)
         kinds = sorted(get_args(Offload))
         subsets = [each for size in range(len(kinds) + 1) for each in combinations(kinds, size)]
+        pins = styles.training_pins(self.draft.system.device, self.draft.parallel)
+        subsets = [pins["offload"].value] if "offload" in pins else subsets
+        self._plain = {key: pins[key].value if key in pins else _PLAIN[key] for key in _PLAIN}
         self.offloads: list[tuple[str, ...]] = sorted(brief.values("offload", subsets), key=len)
 
     def degrees(self) -> Iterator[Degrees]:
@@ -96,7 +100,7 @@ class Space:
         each = training.seq_len // parallel.cp * scenario.model.hidden
         most = max(1, MOST_VALUES_IN_A_MICROBATCH // each)
         usual = [d for d in divisors(max(1, training.global_batch // parallel.dp)) if d <= most]
-        plain = training.model_copy(update=_PLAIN)
+        plain = training.model_copy(update=self._plain)
         sizes = self.brief.values("micro_batch", usual)
         return [size for size in sizes if self.takes_batch(scenario, plain, size)]
 
@@ -155,7 +159,7 @@ class Space:
         """Those that the rules accept for some batch, less those that repeat another."""
         valid = []
         for choice in choices:
-            given = self._any_batch(_PLAIN | choice)
+            given = self._any_batch(self._plain | choice)
             job = scenario.training_job()._replace(training=given)
             job = job._replace(training=rules.with_defaults(job))
             if not self.accepts(scenario.parallel, job.training):

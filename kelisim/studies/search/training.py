@@ -6,6 +6,7 @@ from concurrent.futures import Executor
 import numpy as np
 
 from kelisim.errors import ScenarioError
+from kelisim.mapping.fitting import DoesNotFit
 from kelisim.run.outcome import Progress
 from kelisim.studies.search.answer import Plan, Search, halves
 from kelisim.studies.search.brief import Brief
@@ -27,12 +28,12 @@ def search(brief: Brief, top: int, executor: Executor, progress: Progress | None
     leaders = Leaders(space, _shortlist(ranking, _CANDIDATES_FOR_A_PLACE * max(top, 5)), top)
     leaders.play(executor, second_half)
     if not leaders.played:
-        raise leaders.refused[0]
+        raise leaders.why_none_played()
     plans = leaders.best()
     closest = None if plans else min(leaders.played.values(), key=fullness)
     warnings = [*brief.notes, *space.unused_limits(ranking.used)]
-    if leaders.refused:
-        warnings.append(f"{len(leaders.refused)} leaders were not played: {leaders.refused[0]}")
+    if unplayed := [each for each in leaders.refused if not isinstance(each, DoesNotFit)]:
+        warnings.append(f"{len(unplayed)} leaders were not played: {unplayed[0]}")
     warnings += [_nothing_fits(closest)] if closest else _caveats(plans)
     return Search(
         evaluated=len(ranking.total_s),

@@ -1,0 +1,53 @@
+"""The time of what only compiled programs have: fused sections, and the parts of a superstep."""
+
+from kelisim.devices.attention import attention_compute_s
+from kelisim.devices.dtypes import SIZE_BYTES
+from kelisim.devices.kernels import Attention, Elementwise, Fused, Gemm, KernelCost, TileExchange
+from kelisim.devices.rates import Rates, largest, smooth_max
+
+
+def section_cost(rates: Rates, section: Fused) -> KernelCost:
+    """Its kernels share the chip's units, and all run while its operands stream from DRAM."""
+    flops, dram_bytes = 0.0, section.edge_bytes
+    for kernel, share in section.members:
+        flops += share * kernel.flops
+        if isinstance(kernel, Gemm):
+            dram_bytes += share * _stationary_bytes(kernel)
+    compute_s, memory_s = section_compute_s(rates, section), rates.stream_s(dram_bytes)
+    busy_s = max(compute_s, memory_s) if rates.lossless else smooth_max(compute_s, memory_s)
+    levels = {"compute": compute_s, "memory": memory_s, "launch": rates.kernel_overhead_s}
+    return KernelCost(busy_s + rates.kernel_overhead_s, flops, dram_bytes, largest(levels))
+
+
+def section_compute_s(rates: Rates, section: Fused) -> float:
+    seconds = 0.0
+    for kernel, share in section.members:
+        match kernel:
+            case Gemm():
+                seconds += share * kernel.flops / rates.matrix_flops(kernel.dtype)
+            case Attention():
+                seconds += share * attention_compute_s(rates, kernel)
+            case Elementwise():
+                seconds += share * kernel.bytes / rates.sram_bytes_per_s
+    return seconds
+
+
+def _stationary_bytes(gemm: Gemm) -> float:
+    """The operand that is the size of the weights: they themselves, or their gradient."""
+    if gemm.accumulate:
+        return gemm.batch * gemm.m * gemm.n * gemm.output_value_bytes
+    return gemm.batch * gemm.k * gemm.n * (SIZE_BYTES[gemm.weight_dtype] + gemm.scale_bytes)
+
+
+def exchange_cost(rates: Rates, exchange: TileExchange) -> KernelCost:
+    """Each tile has only its own memory, so a product's operands are copied to all that need them.
+
+    The compiler takes the cut that moves least: in three dimensions, or in two with the weights
+    left where they are (Agarwal et al., 1995).
+    """
+    gemm, device = exchange.before, rates.device
+    tiles = max(1.0, device.memory_capacity / device.shared_capacity / gemm.batch)
+    in_three = 3 * (gemm.m * gemm.n * gemm.k) ** (2 / 3) * tiles ** (1 / 3)
+    in_two = 2 * gemm.m * (gemm.n * gemm.k * tiles) ** 0.5
+    size_bytes = gemm.batch * min(in_three, in_two) * SIZE_BYTES[gemm.dtype]
+    return KernelCost(size_bytes / rates.sram_bytes_per_s, 0.0, size_bytes, "exchange")
