@@ -138,6 +138,7 @@ def test_a_sourced_file_is_followed_and_a_missing_one_is_told(tmp_path):
         ("job\nfi", "line 2: 'fi' is not expected"),
         ("A=x\n" + "A=$A$A\n" * 60, "grows too much"),
         ("A=(x)\n" + 'A=("${A[@]}" "${A[@]}")\n' * 60, "grows too much"),
+        ("A=" + "a" * 900 + "\njob ${A##*b*}" * 500, "grows too much"),
         ("f() { f; f; }; f", "too deep"),
         ("A='eval $A'; $A", "too deep"),
         ("job " + "${A:-" * 5000, "too deep"),

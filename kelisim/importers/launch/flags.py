@@ -150,7 +150,8 @@ class Flags:
         for name, use in self._given.items():
             first = "".join(use.values[:1])
             bare = name in self._read - self._valued or _HOLDS_FLAGS.fullmatch(first)
-            loose += use.values[0 if bare else 1 :]
+            if not name.endswith("data-path"):  # which takes any number of values
+                loose += use.values[0 if bare else 1 :]
         return (gaps.shown(value) for value in loose if gaps.GAP.fullmatch(value))
 
     def _last(self, names: Iterable[str]) -> str:

@@ -79,7 +79,7 @@ def _the_job(
         others, strays = [Command(1, [w for stray in strays for w in stray.words], {})], []
     jobs = list({tuple(job.words): job for job in filter(importer.starts, others)}.values())
     if not jobs:
-        raise ScenarioError(" ".join([f"no command like `{importer.EXAMPLE}` is run.", *warnings]))
+        raise ScenarioError(_noting(f"no command like `{importer.EXAMPLE}` is run.", warnings))
     if lost := next((stray for stray in strays if stray.line > jobs[0].line), None):
         raise ScenarioError(
             "these flags belong to no command. End the line above with a backslash, "
@@ -89,14 +89,18 @@ def _the_job(
     try:
         drafts = [importer.translate(job, setting) for job in jobs[:_MOST_JOBS]]
     except ScenarioError as error:
-        problem = " ".join([error.problem, *(f"Note: {warning}" for warning in warnings)])
-        raise ScenarioError(problem, error.key, error.file) from None
+        raise ScenarioError(_noting(error.problem, warnings), error.key, error.file) from None
     if len(jobs) > _MOST_JOBS or any(draft.scenario != drafts[0].scenario for draft in drafts):
         lines = ", ".join(dict.fromkeys(str(job.line) for job in jobs[:_MOST_JOBS]))
         raise ScenarioError(f"starts {len(jobs)} different jobs. Keep one.", f"line {lines}")
     if len(jobs) > 1:
         drafts[0].warnings.append(f"the script starts {len(jobs)} such jobs; this is one of them.")
     return drafts[0]
+
+
+def _noting(problem: str, warnings: list[str]) -> str:
+    """A variable or a file that was missing is often the cause."""
+    return " Note: ".join([problem, *warnings[:3]])
 
 
 def _doubts(draft: Draft, setting: Setting) -> list[str]:

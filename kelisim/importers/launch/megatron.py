@@ -13,8 +13,8 @@ from kelisim.importers.shell.script import Command
 EXAMPLE = "torchrun pretrain_gpt.py --num-layers ..."
 
 _OWN_FLAG = re.compile(r"--(num.layers|hidden.size|micro.batch.size|tensor.model.parallel.size)\b")
-_PROGRAM = re.compile(r"(pretrain|finetune)_\w+\.py$")
-_OTHER_PROGRAM = re.compile(r"pretrain_(bert|t5|mamba|vlm|retro|ict|vision)\w*\.py$")
+_PROGRAM = re.compile(r"(pretrain|finetune)_\w{1,60}\.py$")
+_OTHER_PROGRAM = re.compile(r"pretrain_(bert|t5|mamba|vlm|retro|ict|vision)\w{0,60}\.py$")
 _BEFORE_CORE = ("checkpoint-activations", "activations-checkpoint-method", "DDP-impl")
 _FUSIONS = ("no-masked-softmax-fusion", "no-bias-gelu-fusion", "no-bias-dropout-fusion")
 _SHARDING = {"no_shard": 0, "optim": 1, "optim_grads": 2, "optim_grads_params": 3}

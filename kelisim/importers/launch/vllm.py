@@ -17,7 +17,9 @@ from kelisim.scenario.loading import load_model
 
 EXAMPLE = "vllm serve MODEL ..."
 
-_SERVER = re.compile(r"vllm[./]entrypoints[./].*api_server(\.py)?$|(^|/)vllm-openai[^/]*$")
+_SERVER = re.compile(
+    r"vllm[./]entrypoints[./][\w./]{0,60}api_server(\.py)?$|(^|/)vllm-openai[^/]*$"
+)
 _READABLE = re.compile(r"(\d{1,15}(?:\.\d{1,9})?)([kmgKMG]?)", re.A)
 _SCALES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "K": 2**10, "M": 2**20, "G": 2**30}
 _LOAD = ("batch", "concurrency", "rate", "requests")

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from kelisim.importers.shell.gaps import has_gap
 
 _NUMERIC = {f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+_MOST_WORDS = 100
 _INTEGER = re.compile(r"\s*[-+]?\d{1,18}\s*", re.A)
 
 
@@ -31,7 +32,7 @@ def matches(text: str, pattern: str) -> bool | None:
 
 
 def decide(words: list[str]) -> bool | None:
-    if "(" in words:
+    if "(" in words or len(words) > _MOST_WORDS:
         return None
     joints: dict[tuple[str, str], Callable[[Iterable[bool | None]], bool | None]] = {
         ("||", "-o"): any_of,

@@ -14,7 +14,6 @@ Values = dict[str, tuple[str, ...]]
 """A plain variable is an array of one. The arguments are the array `@`."""
 
 _MOST_CHARACTERS = 4_000_000
-_LONGEST_TRIMMED = 1000
 _IN_ARITHMETIC = re.compile(r"\b[A-Za-z_]\w*", re.A)
 _Piece = tuple[str, bool] | None
 """Text and whether it is quoted; None parts one element of an array from the next."""
@@ -170,9 +169,7 @@ class Variables:
         pattern = self.text(operand)
         if operator not in ("#", "##", "%", "%%") or gaps.has_gap(pattern):
             return gaps.place(self.line)
-        self.spend(
-            len(value) * (len(value) + len(pattern)) if len(value) > _LONGEST_TRIMMED else 50
-        )
+        self.spend(len(value) * (10 + len(value) + len(pattern)))
         return _trimmed(value, operator, pattern)
 
 
