@@ -249,7 +249,8 @@ class _Reader:
 
 
 def _edges(starts_and_durations: Edges, origin_us: int) -> Edges:
-    return np.asarray(np.cumsum(starts_and_durations - (origin_us, 0), axis=1))
+    edges_us: Edges = np.cumsum(starts_and_durations - (origin_us, 0), axis=1)
+    return edges_us
 
 
 def _mapping(value: Any) -> dict[str, Any]:
