@@ -54,24 +54,24 @@ def report(answer: Lifespan) -> Report:
             Section(
                 "Over the years",
                 [_devices(answer, keys), _tokens(answer, keys), _power(answer), _repairs(answer)],
-                [_table("Workloads", tables.schedule(answer))],
+                [_table(tables.schedule(answer))],
             ),
             Section("Goodput", list(_training(answer, keys))),
             Section("Energy and cost", list(_bills(answer))),
             Section(
                 "Each workload",
                 tables=[
-                    _table("Training", tables.training(answer), "half"),
-                    _table("Serving", tables.serving(answer), "half"),
-                    _table("Spread", tables.spreads(answer)),
+                    _table(tables.training(answer), "half"),
+                    _table(tables.serving(answer), "half"),
+                    _table(tables.spreads(answer)),
                 ],
             ),
         ],
     )
 
 
-def _table(title: str, rows: tables.Rows, width: Width = "full") -> Table:
-    return Table(title, *rows, rows.align, width=width)
+def _table(rows: tables.Rows, width: Width = "full") -> Table:
+    return Table("", *rows, rows.align, width=width)
 
 
 def _headline(answer: Lifespan) -> Iterator[Headline]:
@@ -115,9 +115,9 @@ def _devices(answer: Lifespan, keys: Mapping[str, Key]) -> Chart:
     lines = []
     for tenant in answer.life.tenants:
         key = keys[tenant.workload.name]
-        held = float(tenant.devices) * ((tenant.start_s < middles_s) & (middles_s < tenant.end_s))
+        held = tenant.devices * ((tenant.start_s < middles_s) & (middles_s < tenant.end_s))
         area = {"stackgroup": "held", "fillcolor": key.colour, "line": {"width": 0, "shape": "hv"}}
-        lines.append(_line(key, time_s, held) | area)
+        lines.append(_line(key, time_s, held.astype(float)) | area)
     y = plots.axis("held (devices)", range=[0, 1.04 * size], tickformat=",")
     return Chart(
         "devices",

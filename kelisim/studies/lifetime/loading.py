@@ -148,6 +148,7 @@ def _scenario(
         scenario = None if _is_resized(workload, written) else loading.load(written, placed)
     except ScenarioError as error:
         raise _under("scenario", error) from None
+    _check_changes(workload, written, changes)
     if scenario:
         return scenario, overruled
     try:
@@ -162,6 +163,16 @@ def _scenario(
 def _is_resized(workload: Workload, written: Origin) -> bool:
     """Training fills its devices with data parallelism; serving, with copies of its scenario."""
     return workload.devices is not None and "training" in written.given
+
+
+def _check_changes(workload: Workload, written: Origin, changes: Mapping[str, Any]) -> None:
+    """A scenario's file may give what its workload replaces, but an override of that is a slip."""
+    replacing = {"training.tokens": "tokens"} if workload.tokens else {}
+    if _is_resized(workload, written):
+        replacing |= dict.fromkeys(("parallel.dp", "system.devices"), "devices")
+    for key in filter(changes.get, replacing):
+        problem = f"the workload's `{replacing[key]}` replaces this. Set that instead."
+        raise ScenarioError(problem, f"scenario.{key}")
 
 
 def _under(key: str, error: ScenarioError) -> ScenarioError:

@@ -149,7 +149,7 @@ class Plan(Section):
                     "this is a scenario, not a plan. Name it in a plan's workloads."
                 )
             raise ScenarioError(f"this key is required. Add `format: {FORMAT}`.", "format")
-        if given["format"] != FORMAT or given["format"] is True:
+        if str(given["format"]).strip() not in (f"{FORMAT}", f"{FORMAT}.0"):
             raise ScenarioError(
                 f"{echo(given['format'])} is not a format that this release reads. "
                 f"Use {FORMAT}, or upgrade kelisim.",

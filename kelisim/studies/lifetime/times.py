@@ -11,5 +11,7 @@ def unit_of(seconds: float) -> tuple[float, str]:
 
 
 def format_duration(seconds: float) -> str:
+    if seconds == YEAR_S:
+        return "1 year"
     unit_s, unit = unit_of(seconds)
     return format_time(seconds) if unit == "s" else f"{seconds / unit_s:,.4g} {unit}"

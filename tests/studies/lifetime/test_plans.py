@@ -36,7 +36,7 @@ BOTH = plan(training(tokens=1e12), serving(after="run"))
         ("workloads.1.after=rum", "workloads.1.after: unknown workload 'rum'"),
         ("workloads.0.after=chat", "workloads.0.after: 'chat' is not above"),
         ("workloads.0.tokens=null", "workloads.1.after: 'run' never ends"),
-        ("workloads.0.start=1 year", "workloads.0.start: 365.2 days is not within"),
+        ("workloads.0.start=1 year", "workloads.0.start: 1 year is not within"),
         ("workloads.0.load=0.5", "workloads.0.load: is for serving only"),
         ("workloads.1.checkpoint.copies=1", "workloads.1.checkpoint: is for training only"),
         ("workloads.0.checkpoint.copies=3", "workloads.0.checkpoint.copies: 3 copies need"),
@@ -46,6 +46,8 @@ BOTH = plan(training(tokens=1e12), serving(after="run"))
         ("workloads.0.scenario.parallel.tp=3", "workloads.0.devices: 16 is not a multiple"),
         ("workloads.1.scenario.parallel.tp=3", "workloads.1.devices: 16 is not a multiple"),
         ("workloads.0.scenario.system.nik=x", "workloads.0.scenario.system.nik: unknown key"),
+        ("workloads.0.scenario.parallel.dp=2", "parallel.dp: the workload's `devices` replaces"),
+        ("workloads.0.scenario.training.tokens=9", "the workload's `tokens` replaces"),
         ("workloads.2.scenario.model=gpt2", "'2' is not a position in a list of 2"),
     ],
 )
@@ -53,6 +55,10 @@ def test_a_bad_plan_is_refused_with_its_key(setting, words):
     with pytest.raises(kelisim.ScenarioError) as refused:
         load_plan(BOTH, [setting])
     assert words in str(refused.value)
+
+
+def test_a_format_in_quotes_is_read():
+    assert load_plan(BOTH, {"format": "1"}).plan.format == 1
 
 
 def test_a_scenario_is_not_taken_for_a_plan():

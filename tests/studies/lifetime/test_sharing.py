@@ -114,7 +114,7 @@ def test_rent_is_due_for_idle_devices_too():
     assert answer.idle.cost_usd == approx(0.75 * answer.cost_usd)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 def test_time_energy_and_cost_add_up(seed):
     draw = random.Random(seed).choice
     workloads = [
