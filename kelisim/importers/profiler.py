@@ -227,7 +227,7 @@ class _Reader:
                     "their mean is no typical step. Profile whole steps, after the warm-up."
                 )
                 break
-        return steps_us
+        return np.asarray(steps_us)
 
     def _rank(self, about: dict[str, Any]) -> int:
         if "rank" not in about:
