@@ -1,21 +1,21 @@
 """Writes the figures and the plot in accuracy.md from a calibration; `make calibrate` calls it.
 
-python docs/accuracy.py CALIBRATION.json CHART.html     (the plot needs chromium)
+python docs/accuracy.py CALIBRATION.json REPORT.html    (the plot needs chromium)
 """
 
 import json
 import re
-import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 
-from playwright.sync_api import sync_playwright
+from report_picture import photograph
 
 PAGE = Path(__file__).with_name("accuracy.md")
 PLOT = PAGE.parent / "images" / "accuracy.png"
 _FIGURES = re.compile(r"(<!-- figures -->\n).*(<!-- end of figures -->)", re.DOTALL)
+_PANELS = "section:first-of-type"
 _WHOLE_RUNS = ("training step time", "inference latency and TPOT")
 
 
@@ -55,18 +55,8 @@ def _lines(fit: dict) -> Iterator[str]:
             yield f"| {stack} | {_cells(errors)} |"
 
 
-def _plot(chart: Path) -> None:
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        context = browser.new_context(viewport={"width": 1200, "height": 900}, offline=True)
-        page = context.new_page()
-        page.goto(chart.resolve().as_uri())
-        page.locator(".main-svg").first.screenshot(path=PLOT)
-        browser.close()
-
-
 if __name__ == "__main__":
     figures = "\n".join(_lines(json.loads(Path(sys.argv[1]).read_text(encoding="utf-8"))))
     text = PAGE.read_text(encoding="utf-8")
     PAGE.write_text(_FIGURES.sub(lambda m: f"{m[1]}{figures}\n\n{m[2]}", text), encoding="utf-8")
-    _plot(Path(sys.argv[2]))
+    photograph(Path(sys.argv[2]), PLOT, _PANELS, _PANELS)

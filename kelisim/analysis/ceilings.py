@@ -1,5 +1,6 @@
 """A device's roofs, and where a run's kernels lie beneath them."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -29,8 +30,9 @@ def ceilings(device: Device, precision: DType) -> Ceilings:
     """A run in a narrow type still does attention in 16 bits."""
     wide: list[DType] = ["bf16", "fp16"] if SIZE_BYTES[precision] < 2 else []
     types = [precision, *[each for each in wide if device.supports(each)][:1]]
-    arithmetic = {f"{each} matrix": device.peak(each) for each in types}
-    if device.vector_flops < min(arithmetic.values()):
+    matrix = (each for each in types if device.matrix_rates.get(each))
+    arithmetic = {f"{each} matrix": device.peak(each) for each in matrix}
+    if device.vector_flops < min(arithmetic.values(), default=math.inf):
         arithmetic["fp32 vector"] = device.vector_flops
     levels = {"main memory": device.memory_bandwidth}
     if device.compute_units:

@@ -13,6 +13,10 @@ from kelisim.run.outcome import Outcome, Progress
 _BUILDERS = {
     "run.outcome.Outcome": "result",
     "studies.compare.Comparison": "comparison",
+    "studies.design.bandwidth.Bandwidths": "design",
+    "studies.design.budget.Budget": "design",
+    "studies.design.feasible.Region": "design",
+    "studies.design.sensitivity.Sensitivity": "design",
     "studies.lifetime.answer.Lifespan": "lifetime",
     "studies.measured.calibrate.Calibration": "calibration",
     "studies.measured.validate.Validated": "validation",

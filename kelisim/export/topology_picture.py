@@ -3,14 +3,13 @@
 import os
 
 from kelisim.analysis.link_map import LinkMap
-from kelisim.export.report.network_charts import topology
+from kelisim.export.report.network_charts import in_words, topology
 from kelisim.export.report.page import write_page
 from kelisim.export.report.parts import Report, Section
 
 
 def write_topology_picture(machine: LinkMap, file: str | os.PathLike[str]) -> None:
-    about = f"{machine.kind}, {machine.devices:,} devices"
     links = Section(
         "Links", list(topology(machine)), notes=["There are none."] * (not machine.levels)
     )
-    write_page(Report(machine.title, about, sections=[links]), file)
+    write_page(Report(machine.title, in_words(machine), sections=[links]), file)

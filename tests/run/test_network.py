@@ -220,7 +220,7 @@ def test_the_picture_is_one_file_in_which_names_stay_text(capsys, tmp_path):
     options = [word for setting in settings for word in ("--set", setting)]
     code, _, _ = command(capsys, "run", SMALL, *options, "--topology-picture", tmp_path / "t.html")
     page = (tmp_path / "t.html").read_text()
-    assert code == 0 and "<script src" not in page.split("Plotly.newPlot")[-1]
+    assert code == 0 and "<script src" not in page
     assert "&lt;b&gt;title" in page and "&lt;i&gt;x" in page and "<b>title" not in page
 
 

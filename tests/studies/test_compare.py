@@ -47,6 +47,8 @@ def test_what_is_not_like_for_like_is_warned_of():
     [
         ({"format": 2}, [], "2 is not 1"),
         ({"total_s": "fast"}, [], "not the result of one run"),
+        ({"total_s": 0}, [], "not the result of one run"),
+        ({"cost_usd": -1}, [], "not the result of one run"),
         ({"breakdown_s": None}, [], "not the result of one run"),
         ({}, ["--set=parallel.tp=2"], "shown as it was saved"),
     ],

@@ -9,9 +9,10 @@ from itertools import product
 import pytest
 
 import kelisim
-from kelisim.export.study_charts import sweep_figure
+from kelisim.api.reports import report_of
 from kelisim.studies import fingerprint
 from tests.support.commands import answer, command
+from tests.support.reports import charts_in
 from tests.support.scenarios import SMALL, small
 
 VARY = {"training.global_batch": [1, 2, 3, 4]}
@@ -153,19 +154,28 @@ def test_charts_put_each_row_in_its_place():
     vary = {"parallel.tp": [1, 2, 3], "system.device.memory_capacity": ["1 GiB", "80 GiB"]}
     swept = kelisim.sweep(SMALL, vary, jobs=1)
     tight, roomy = ([row["total_s"] for row in swept.rows[i::2]] for i in (0, 1))
-    assert list(map(list, sweep_figure(swept, "total_s").data[0].z)) == [[None] * 3, roomy]
-    lines = sweep_figure(swept, "total_s", "line")
-    assert [list(line.y) for line in lines.data] == [tight, roomy]
-    assert lines.data[0].marker.symbol[0].endswith("-open")
-    assert lines.layout.yaxis.title.text == "total time (s)"
+    heat_map = charts_in(report_of(swept))["total_s"]["figure"]
+    assert heat_map["data"][0]["z"] == [[None] * 3, in_ms(roomy)]
+    lines = charts_in(report_of(swept, kind="line"))["total_s"]["figure"]
+    assert [line["y"] for line in lines["data"]] == [in_ms(tight), in_ms(roomy)]
+    assert lines["data"][0]["marker"]["symbol"][0].endswith("-open")
+    assert lines["layout"]["yaxis"]["title"]["text"] == "total time (ms)"
 
 
-def test_a_chart_needs_no_network_and_keeps_names_as_text(job, tmp_path):
-    page = tmp_path / "chart.html"
-    ran = command("sweep", job, "--vary=name=<b>a</b>,b", "--jobs=1", "--chart", page)
-    assert ran.code == 0
-    assert "<script src=" not in page.read_text()
-    assert "&lt;b&gt;a" in page.read_text()
+def in_ms(times_s):
+    return [each and pytest.approx(1000 * each) for each in times_s]
+
+
+def test_the_metric_is_drawn_first_and_only_what_fits_can_be_best():
+    vary = {"system.device.memory_capacity": ["1 GiB"], "system.device.peak_flops": [1e14, 1e15]}
+    report = report_of(kelisim.sweep(SMALL, vary, jobs=1), metric="host_s")
+    assert next(iter(charts_in(report))) == "host_s"
+    assert [each.value for each in report.headline] == ["0 of 2"]
+
+
+def test_a_metric_that_no_point_has_is_named():
+    report = report_of(kelisim.sweep(SMALL, {"name": ["a"]}, jobs=1), metric="ttft_p99_s")
+    assert "no point has a ttft_p99_s" in report.warnings[-1]
 
 
 @pytest.mark.parametrize(
@@ -180,9 +190,9 @@ def test_a_chart_needs_no_network_and_keeps_names_as_text(job, tmp_path):
         (["--vary=parallel.tp=1", "--only=pp=2"], "--only"),
         (["--vary=parallel.tp=1,2", "--best-plan", "--only=p=2"], "unknown key"),
         (["--vary=parallel.tp=1", "--output=rows.txt"], "must end in .csv or .json"),
-        (["--vary=parallel.tp=1", "--metric=mfu"], "Add --chart"),
-        (["--vary=parallel.tp=1", "--chart=a.html", "--metric=mfuu"], "Did you mean 'mfu'"),
-        (["--vary=parallel.tp=1", "--chart=a.html", "--chart-kind=heatmap"], "two varied keys"),
+        (["--vary=parallel.tp=1", "--metric=mfu"], "Add --report"),
+        (["--vary=parallel.tp=1", "--report=a.html", "--metric=mfuu"], "Did you mean 'mfu'"),
+        (["--vary=parallel.tp=1", "--report=a.html", "--chart-kind=heatmap"], "two varied keys"),
         ([f"--vary={key}={'1,' * 50}" for key in "abc"], "past the limit"),
     ],
 )

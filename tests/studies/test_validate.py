@@ -126,10 +126,9 @@ def test_a_bad_table_is_refused_with_its_place(tmp_path, text, said):
 def test_names_stay_text_in_the_chart(tmp_path):
     table, chart = tmp_path / "table.csv", tmp_path / "chart.html"
     table.write_text("id,device,dtype,m,n,k,time_s\n</script><b>x,h200,bf16,64,64,64,1e-6\n")
-    assert command("validate", table, "--chart", chart, "--jobs", "1").code == 0
+    assert command("validate", table, "--report", chart, "--jobs", "1").code == 0
     page = chart.read_text(encoding="utf-8")
-    assert "<b>x" not in page and "\\u003cb\\u003ex" not in page
-    assert "script&gt;" in page
+    assert "<b>x" not in page and "&lt;/script&gt;&lt;b&gt;x" in page
 
 
 def test_a_file_without_a_header_is_told_to_add_one(tmp_path):

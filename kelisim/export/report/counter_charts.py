@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from kelisim.analysis import strips, thinning
 from kelisim.analysis.tracks import Counter, Group, TraceView
 from kelisim.export.report import plots
@@ -34,7 +32,6 @@ _KINDS = {
     "batch size": _Kind("Batch", "in a step (requests)", thinning.means, 200),
     "KV use": _Kind("KV cache", "in use (% of the pool)", thinning.peaks, 200),
 }
-_THINNED = {thinning.peaks: "the highest value in", thinning.means: "the mean over"}
 
 
 class Limit(NamedTuple):
@@ -47,13 +44,17 @@ def by_device(
     view: TraceView, name: str, limit: Limit | None = None, width: Width = "half"
 ) -> Iterator[Chart]:
     """One counter, on the device where it peaks and a few others. Nothing, if none has it."""
-    found = {g.name: c for g in strips.device_groups(view) for c in g.counters if c.name == name}
+    groups = strips.device_groups(view)
+    # A replica's counters are on its first stage.
+    found = {
+        g.name.removesuffix(" stage 0"): c for g in groups for c in g.counters if c.name == name
+    }
     if found:
-        names = list(found)
-        spread = np.linspace(0, len(names) - 1, _MOST_LINES - (len(names) > _MOST_LINES))
-        chosen = {max(names, key=lambda each: found[each].value.max())}
-        chosen |= {names[round(at)] for at in spread}
-        chart = _lines(name, {each: found[each] for each in names if each in chosen}, view, limit)
+        chosen = names = list(found)
+        if len(names) > _MOST_LINES:
+            highest = max(names, key=lambda each: found[each].value.max())
+            chosen = list(dict.fromkeys([names[0], names[len(names) // 2], names[-1], highest]))
+        chart = _lines(name, {each: found[each] for each in chosen}, view, limit)
         some = f"{len(chosen)} of {len(names):,} are shown, the highest among them. "
         yield replace(chart, note=some * (len(chosen) < len(names)) + chart.note, width=width)
 
@@ -108,10 +109,17 @@ def _lines(
         250,
         shapes=[plots.rule("y", limit.value / kind.unit)] if limit else [],
     )
-    note = f"A point is {_THINNED[kind.thin]} 1/{kind.points} of the time."
+    thinned_to = "the highest value in" if kind.thin is thinning.peaks else "the mean over"
+    note = f"A point is {thinned_to} 1/{kind.points} of the time."
     many = any(len(counter.time_s) > kind.points for counter in counters.values())
     shown_keys = [
         *(keys if len(keys) > 1 or name == "links" else ()),
         *([limit.key] if limit else ()),
     ]
-    return Chart(name, kind.title, figure, shown_keys, note * many)
+    return Chart(
+        "memory over time" if name == "memory" else name,
+        kind.title,
+        figure,
+        shown_keys,
+        note * many,
+    )

@@ -61,6 +61,10 @@ def collective_table(collectives: Sequence[CollectiveUse]) -> Table:
     return Table("Collectives and messages", columns, rows, "nnnrrrrr", folded=True)
 
 
+def in_words(machine: LinkMap) -> str:
+    return f"{machine.kind}, {machine.devices:,} device{'s' * (machine.devices > 1)}"
+
+
 def topology(machine: LinkMap) -> Iterator[Chart]:
     """Every node and link if the machine is small, and then a bar for each level of links."""
     top = max((level.uses[0][0] for level in machine.levels if level.uses), default=0.0)
@@ -124,7 +128,7 @@ def _graph(machine: LinkMap, top: float, scale: list[Key]) -> Chart:
     across = max(x for x, _ in placed.values())
     return Chart(
         "topology",
-        f"The machine: {machine.kind}, {machine.devices:,} devices",
+        f"The machine: {in_words(machine)}",
         figure,
         [*(key for key, _ in marks), *(Key(k.label, k.colour, "━") for k in (_IDLE, *scale))],
         "Colour is mean use over the step, in the busier direction. Point at a link for its rate.",

@@ -30,7 +30,7 @@ def page_of(report: Mapping[str, Any]) -> str:
 
     data = json.dumps(report, separators=(",", ":"), allow_nan=False)
     template = Template((_OWN / "page.html").read_text(encoding="utf-8"), autoescape=True)
-    page = template.render(
+    page: str = template.render(
         title=report["title"],
         # Without this sign, no name can end the script that holds it.
         data=data.replace("<", "\\u003c"),

@@ -66,8 +66,8 @@ def _memory(result: Outcome, view: TraceView) -> Section:
 
 def _energy(result: Outcome) -> Chart:
     rows = []
-    for part, joules in result.energy_by_part_j.items():
-        share, shown = joules / (result.energy_j or 1), format_energy(joules)
+    for part, joules in filter(lambda each: each[1], result.energy_by_part_j.items()):
+        share, shown = joules / result.energy_j, format_energy(joules)
         piece = Piece(Key(part, NEUTRAL), 100 * share, shown)
         rows.append(Bar(part, f"{shown}, {share:.0%}", [piece]))
     figure = plots.bars(rows, f"share of {format_energy(result.energy_j)} (%)")

@@ -96,6 +96,6 @@ def _common(result: Outcome) -> Iterator[Headline]:
 
 def _largest_gap(gaps: Gaps) -> Iterator[Headline]:
     for cause in gaps.causes[:1]:
-        gain = f"{format_time(cause.gain_s)} ({cause.gain_s / gaps.total_s:.1%}) faster without it"
+        gain = f"{format_time(cause.gain_s)} ({cause.gain_s / gaps.total_s:.1%}) shorter without it"
         label = time_key(cause.cause).label
         yield Headline("Largest gap", label[0].upper() + label[1:], gain)

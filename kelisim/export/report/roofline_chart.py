@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from kelisim.analysis.ceilings import Ceilings, KernelPoint, ceilings, kernel_points
+from kelisim.devices.dtypes import DType
 from kelisim.export.report import plots
 from kelisim.export.report.palette import INK, MUTED, series_keys
 from kelisim.export.report.parts import Chart, Key, Section, Table
@@ -23,13 +24,14 @@ _LOWER_ROOFS = ("#b9c1cc", "#74808f")
 _SMALLEST_PX, _WHOLE_PX = 7, 90
 _LISTED = 8
 _HEIGHT_PX = 360
-_MEGA, _GIGA, _TERA = 1e6, 1e9, 1e12
+_MEGA, _TERA = 1e6, 1e12
 
 _Place = Callable[[KernelPoint], tuple[float, float]]
 
 
 def kernel_section(result: Outcome) -> Section:
     scenario = result.scenario
+    precision: DType
     if scenario.training:
         precision = scenario.training.precision
     else:
@@ -67,7 +69,9 @@ def _roofline(points: Sequence[KernelPoint], roofs: Ceilings) -> Chart:
     ridges = [top / rate for rate in roofs.bytes_per_s.values()]
     intensities = [*ridges, *filter(None, (point.flops_per_byte for point in points))]
     left, right = min(min(ridges) / 20, min(intensities) / 3), max(intensities) * 4
-    floor = min([left * min(roofs.bytes_per_s.values()), *(p.flops_per_s / 3 for p in points)])
+    slowest = min((point.flops_per_s for point in points), default=top)
+    # Below the slowest kernel there is room for a name.
+    floor = min(left * min(roofs.bytes_per_s.values()), slowest / 2 * (slowest / top) ** 0.25)
     lines = []
 
     def place(point: KernelPoint) -> tuple[float, float]:
@@ -87,7 +91,12 @@ def _roofline(points: Sequence[KernelPoint], roofs: Ceilings) -> Chart:
     figure = plots.figure(
         [*lines, *marks],
         plots.log_axis("intensity (FLOP/byte of main memory)", left, right, fixedrange=False),
-        plots.log_axis("arithmetic (TFLOP/s)", floor / _TERA, 4 * top / _TERA, fixedrange=False),
+        plots.log_axis(
+            "arithmetic (TFLOP/s)",
+            floor / _TERA,
+            2 * top * (top / floor) ** 0.12 / _TERA,
+            fixedrange=False,
+        ),
         _HEIGHT_PX,
         annotations=[peak, *_largest(points, place)],
     )
@@ -96,17 +105,15 @@ def _roofline(points: Sequence[KernelPoint], roofs: Ceilings) -> Chart:
 
 
 def _streaming(points: Sequence[KernelPoint], bytes_per_s: float) -> Chart:
-    keys, marks = _marks(points, lambda p: (p.use.bytes / _MEGA, p.bytes_per_s / _GIGA))
+    keys, marks = _marks(points, lambda p: (p.use.bytes / _MEGA, p.bytes_per_s / _TERA))
     sizes = [point.use.bytes / _MEGA for point in points]
-    highest = max(bytes_per_s, *(point.bytes_per_s for point in points))
+    rates = [bytes_per_s / _TERA, *(point.bytes_per_s / _TERA for point in points)]
     figure = plots.figure(
         marks,
         plots.log_axis("moved by one call (MB)", min(sizes) / 3, max(sizes) * 3, fixedrange=False),
-        plots.axis(
-            "main memory (GB/s)", range=[0, 1.1 * highest / _GIGA], fixedrange=False, tickformat=","
-        ),
+        plots.log_axis("main memory (TB/s)", min(rates) / 2, max(rates) * 1.5, fixedrange=False),
         _HEIGHT_PX,
-        shapes=[plots.rule("y", bytes_per_s / _GIGA, INK, "solid")],
+        shapes=[plots.rule("y", bytes_per_s / _TERA, INK, "solid")],
     )
     keys.append(Key(f"main memory, {format_bandwidth(bytes_per_s)}", INK, _DASHES["solid"]))
     note = "Norms, activations and the like: no FLOPs are counted, so they are not on the roofline."
@@ -126,7 +133,7 @@ def _marks(points: Sequence[KernelPoint], place: _Place) -> tuple[list[Key], lis
         if own := [point for point in points if _bound(point) == bound]:
             x, y = zip(*map(place, own), strict=True)
             sizes = [max(_SMALLEST_PX, _WHOLE_PX * math.sqrt(point.share)) for point in own]
-            look = {"size": sizes, "opacity": 0.65, "line": {"color": "white", "width": 1}}
+            look = {"size": sizes, "opacity": 0.75, "line": {"color": "white", "width": 1}}
             keys.append(key)
             traces.append(plots.points(key, x, y, list(map(_about, own)), **look))
     return keys, traces
@@ -137,7 +144,7 @@ def _largest(points: Sequence[KernelPoint], place: _Place) -> Iterator[Settings]
     for point in sorted(points, key=lambda point: -point.share)[:1]:
         x, y = map(math.log10, place(point))
         line = {"showarrow": True, "arrowhead": 0, "arrowwidth": 1, "arrowcolor": MUTED}
-        words = f"{point.use.name}, {point.share:.0%}"
+        words = f"{point.use.name}, {point.share:.1%}"
         yield plots.label(words, x, y, ax=0, ay=36, font={"size": 11}, bgcolor="white", **line)
 
 

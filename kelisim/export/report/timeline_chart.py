@@ -11,47 +11,43 @@ from kelisim.export.report import plots
 from kelisim.export.report.palette import INK, TIME, time_key
 from kelisim.export.report.parts import Chart, Closer, Key
 
-_MOST_ROWS, _MOST_TICKS = 128, 32
+_MOST_ROWS = 128
 _MOST_CELLS = 180_000
 """At some 22 bytes each, beside plotly's 4.7 MB, these keep a page to about 10 MB."""
 _COLUMNS = 200
 _LEAST_PASS_PX = 1.5
-_ROW_PX, _PLOT_PX = (8, 42), 260
+_ROW_PX = {4: 42, 8: 32, 16: 22, 32: 16, _MOST_ROWS: 8}
+"""By the most rows that get it."""
+_NAME_PX, _LETTER_PX, _LEAST_PLOT_PX = 16, 7, 210
 _MARGINS = {"l": 4, "r": 12, "t": 26, "b": 50}
 _TINT = 0.14
 
 
 def timeline(view: TraceView, *, training: bool) -> Chart | None:
-    groups = device_groups(view)
+    groups, span = device_groups(view), span_s(view)
     rows = strips(groups[:_MOST_ROWS])
-    span = span_s(view)
     if not (rows and span):
         return None
     present = dict.fromkeys(kind_of(label) for row in rows for label in row.labels)
     kinds = sorted(present, key=_place)
     unit_s, _ = plots.time_unit(span[1])
-    row_px = int(np.clip(_PLOT_PX // len(rows), *_ROW_PX))
-    ticked = range(0, len(rows), -(-len(rows) // _MOST_TICKS) * (2 if row_px == _ROW_PX[0] else 1))
+    row_px = next(px for most_rows, px in _ROW_PX.items() if len(rows) <= most_rows)
     figure = plots.figure(
         [_from_afar(rows, kinds, span, unit_s, row_px)],
         plots.time_axis(*span),
-        plots.axis(
-            "",
-            range=[len(rows), 0],
-            tickvals=[at + _filled_px(rows[at], row_px) / row_px / 2 for at in ticked],
-            ticktext=[_name(rows[at]) for at in ticked],
-            showgrid=False,
-        ),
+        _row_axis(rows, row_px),
         row_px * len(rows) + _MARGINS["t"] + _MARGINS["b"],
         margin=_MARGINS,
     )
     fits = sum(len(row.label_index) for row in rows) <= _MOST_CELLS
+    one, many = ("pass", "passes") if training else ("step", "steps")
     notes = [
         "Drag to zoom, and double-click to go back.",
-        f"Where {'passes' if training else 'steps'} are too thin to see, a row shows their shares.",
-        "A pass includes its layers' own collectives." if training else "Blank is no step.",
-        "There are too many to zoom in on; a --window holds fewer." * (not fits),
-        f"These are the first {_MOST_ROWS} of {len(groups):,}." * (len(groups) > _MOST_ROWS),
+        f"Where {many} are too thin to see, a row stacks the shares of their kinds.",
+        f"A {one} includes its layers' waits for their own collectives and for the host.",
+        "Blank is no step." * (not training),
+        f"There are too many {many} to zoom in on; a --window holds fewer." * (not fits),
+        f"These are the first {_MOST_ROWS} of {len(groups):,} rows." * (len(groups) > _MOST_ROWS),
     ]
     return Chart(
         "timeline",
@@ -60,12 +56,24 @@ def timeline(view: TraceView, *, training: bool) -> Chart | None:
         list(dict.fromkeys(map(_key, kinds))),
         " ".join(filter(None, notes)),
         "full",
-        closer=_from_close_by(rows, kinds, unit_s, row_px) if fits else None,
+        _LEAST_PLOT_PX + _LETTER_PX * max(len(row.name) for row in rows),
+        _from_close_by(rows, kinds, unit_s, row_px) if fits else None,
+    )
+
+
+def _row_axis(rows: Sequence[Strip], row_px: int) -> plots.Settings:
+    named = range(0, len(rows), 1 if row_px >= _NAME_PX else 4)
+    return plots.axis(
+        "",
+        range=[len(rows), 0],
+        tickvals=[at + _filled_px(rows[at], row_px) / row_px / 2 for at in named],
+        ticktext=[_name(rows[at]) for at in named],
+        showgrid=False,
     )
 
 
 def _name(row: Strip) -> str:
-    name = plots.text(plots.clipped(row.name, 22))
+    name = plots.text(row.name)
     return name if row.is_traffic else f'<span style="color:{INK}">{name}</span>'
 
 

@@ -3,7 +3,8 @@ from itertools import pairwise, product
 import pytest
 
 import kelisim
-from kelisim.export.study_charts import frontier_figure
+from kelisim.api.reports import report_of
+from tests.support.reports import charts_in
 
 SERVICE = {
     "model": {"base": "llama3-8b", "layers": 8},
@@ -41,7 +42,9 @@ def test_along_the_frontier_throughput_is_paid_for_in_latency(found):
     for faster, slower in pairwise(found.frontier):
         assert faster.latency_per_token_s <= slower.latency_per_token_s
         assert faster.output_tokens_per_s_per_device <= slower.output_tokens_per_s_per_device
-    assert "(ms)" in frontier_figure(found.frontier).layout.xaxis.title.text
+    figure = charts_in(report_of(found))["frontier"]["figure"]
+    assert "(ms)" in figure["layout"]["xaxis"]["title"]["text"]
+    assert figure["data"][0]["x"] == [1000 * each.latency_per_token_s for each in found.frontier]
 
 
 def test_a_frontier_points_throughput_is_that_of_a_long_run(found):

@@ -143,7 +143,7 @@ def test_when_nothing_fits_it_says_what_came_closest(job):
         (["--devices=4", "--set=system.devices=8"], "Give the devices once"),
         (["--top=0"], "--top"),
         (["--price=2"], "--price"),
-        (["--chart=a.html"], "--chart"),
+        (["--report=a.png"], "End its name in .html"),
         (["--save=plan.txt"], "must end in .yaml"),
         (["--jobs=0"], "--jobs"),
     ],
