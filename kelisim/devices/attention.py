@@ -77,7 +77,7 @@ def attention_cost(rates: Rates, kernel: Attention) -> KernelCost:
         "l2": queries * prices.query_exposed_s,
         "launch": rates.attention_overhead_s,
     }
-    moved_bytes = keys * _key_bytes(heads) + queries * _query_bytes(heads)
+    moved_bytes = keys * _key_bytes(heads) + queries * _query_bytes(rates, heads)
     if kernel.backward:
         moved_bytes *= _BACKWARD_TRAFFIC
     rows = min(_TILE, max(_LEAST_ROWS, kernel.query_len * heads.heads // heads.kv_heads))
@@ -102,10 +102,8 @@ def _prices(rates: Rates, heads: Heads, backward: bool) -> _Prices:
     plain = _Prices(
         pair_compute_s=heads.heads * score_s,
         key_memory_s=traffic * _key_bytes(heads) / rates.cache_bytes_per_s(heads.kv_dtype),
-        query_memory_s=traffic * _query_bytes(heads) / rates.memory_bytes_per_s,
+        query_memory_s=traffic * _query_bytes(rates, heads) / rates.memory_bytes_per_s,
     )
-    if device.execution == "dataflow":  # queries and outputs stay on the chip
-        return replace(plain, query_memory_s=_key_bytes(heads) / rates.memory_bytes_per_s)
     if not rates.tiled:
         return plain
     if heads.apart:
@@ -136,7 +134,9 @@ def _key_bytes(heads: Heads) -> float:
     return heads.kv_values_per_token * SIZE_BYTES[heads.kv_dtype]
 
 
-def _query_bytes(heads: Heads) -> float:
+def _query_bytes(rates: Rates, heads: Heads) -> float:
+    if rates.device.execution == "dataflow":  # only the cache's new entry leaves the chip
+        return _key_bytes(heads)
     return _head_bytes(heads) + _write_bytes(heads)
 
 

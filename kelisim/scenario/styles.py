@@ -17,8 +17,13 @@ from kelisim.scenario.training import Training
 _SHARE_FOR_A_MICROBATCH = 0.9
 _OF_TILINGS = (
     *("compute_units", "register_tile", "tile_step", "register_capacity", "cluster_size"),
-    *("shared_bytes_per_flop", "cache_dies", "sram_capacity"),
+    *("shared_bytes_per_flop", "cache_dies", "sram_capacity", "shared_capacity"),
+    *("sram_bandwidth", "sram_bytes_per_flop"),
 )
+_BORROWED = {
+    "dataflow": ("sram_bandwidth", "sram_bytes_per_flop"),
+    "bulk-synchronous": ("sram_bandwidth", "shared_capacity"),
+}
 
 
 class Pin(NamedTuple):
@@ -151,8 +156,9 @@ def idle_settings(device: Device, stack: Stack, job: str) -> Iterator[str]:
     """Warnings for what describes a GPU, on a device that is none."""
     if not device.compiled:
         return
+    idle = {*_OF_TILINGS} - {*_BORROWED.get(device.execution, ())}
     for key in device.changed_keys():
-        if key in _OF_TILINGS and device.base:
+        if key in idle and device.base:
             hint = " Its SRAM is memory_capacity." * (
                 key == "sram_capacity" and device.execution in IN_SRAM
             )

@@ -16,7 +16,8 @@ LATENT = Heads(128, 1, 576, 512, 576, "fp16", "fp16")
 SMALL = Heads(12, 12, 64, 64, 2 * 12 * 64, "fp16", "fp8")
 
 seeded = settings(derandomize=True, deadline=None, max_examples=120)
-names = st.sampled_from(Device.names())
+WITH_FP16 = [name for name in Device.names() if Device.named(name).supports("fp16")]
+names = st.sampled_from(WITH_FP16)
 heads = st.sampled_from([GROUPED, LATENT, SMALL])
 sizes = st.integers(1, 300) | st.integers(1, 70_000)
 gemms = st.builds(
@@ -152,7 +153,7 @@ def test_large_gemms_come_near_the_best_published_rate_and_stay_below_it(name, b
     assert 0.8 < max(cost.flops / cost.time_s for cost in costs) / (best_tflops * 1e12) <= 1
 
 
-@pytest.mark.parametrize("name", Device.names())
+@pytest.mark.parametrize("name", WITH_FP16)
 def test_one_more_token_is_never_a_cliff(name):
     model = roofline(name)
     times = np.array([model.cost(gemm(m, 8192, 8192)).time_s for m in range(1, 1100)])

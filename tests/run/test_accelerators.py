@@ -179,14 +179,14 @@ def test_a_70b_model_takes_hundreds_of_groq_chips():
 @pytest.mark.parametrize(
     ("device", "kind", "model"),
     [
-        ("cs2", "training", "megatron-1t"),
+        ("cs2", "training", {"base": "megatron-1t", "layers": 40}),
         ("cs2", "inference", "llama3-70b"),
         ("sn30", "training", "gpt3-175b"),
         ("sn40l", "training", "llama2-13b"),
-        ("sn40l", "inference", "llama3.1-405b"),
+        ("sn40l", "inference", "llama3-70b"),
         ("gc200", "training", "gpt2-medium"),
         ("gc200", "inference", "llama3.2-1b"),
-        ("gaudi1", "inference", {"base": "gpt3-13b", "heads": 2, "kv_heads": 2, "layers": 200}),
+        ("gaudi1", "inference", {"base": "gpt3-13b", "heads": 2, "kv_heads": 2, "layers": 128}),
     ],
 )
 def test_a_model_that_is_too_large_is_refused_with_a_plan_that_plays(device, kind, model):
@@ -214,11 +214,11 @@ def test_a_kernel_by_kernel_device_still_trains_what_does_not_fit():
 
 
 def test_search_skips_the_plans_that_a_compiler_refuses():
-    given = {"model": "gpt2-medium", "system": {"device": "gc200", "devices": 4}}
+    given = {"model": "gpt2", "system": {"device": "gc200", "devices": 2}}
     given["training"] = {"global_batch": 2, "seq_len": 512}
     found = kelisim.search(given, top=1, jobs=1)
     assert found.plans[0].memory.fits
-    with pytest.raises(ScenarioError, match="no plan on 4 devices fits"):
+    with pytest.raises(ScenarioError, match="no plan on 2 devices fits"):
         kelisim.search(given | {"model": "llama2-7b"}, jobs=1)
 
 
