@@ -101,7 +101,11 @@ def _ladders(scenario: Scenario, leaner: Changes) -> Iterator[list[Degrees]]:
         scenario, "inference.disaggregated"
     ):
         dp = 1  # the replicas were only what the plan left of the machine
-    widths = [tp for tp in range(1, min(model.heads, _MOST_TP) + 1) if model.heads % tp == 0]
+    widths = [
+        tp
+        for tp in range(1, min(model.heads, _MOST_TP) + 1)
+        if model.heads % tp == 0 or (tp.bit_count() == 1 and not training)  # serving pads heads
+    ]
     for tp in sorted(widths, key=lambda tp: (tp > node, -min(tp, node))):
         yield [(tp, pp, dp) for pp in range(max(1, ceil(least / tp)), model.layers + 3)]
 

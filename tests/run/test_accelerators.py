@@ -186,6 +186,7 @@ def test_a_70b_model_takes_hundreds_of_groq_chips():
         ("sn40l", "inference", "llama3-70b"),
         ("gc200", "training", "gpt2-medium"),
         ("gc200", "inference", "llama3.2-1b"),
+        ("groq-lpu", "inference", {"base": "qwen2-7b", "layers": 2}),  # only with padded heads
         ("gaudi1", "inference", {"base": "gpt3-13b", "heads": 2, "kv_heads": 2, "layers": 128}),
     ],
 )
