@@ -28,7 +28,7 @@ calibrate: .venv/.installed
 	@mkdir -p out
 	$(BIN)/kelisim calibrate $(MEASUREMENTS)/*.csv --afresh --output kelisim/fitted.yaml \
 		--report-only megatron-h100-2024 --report-only llama3-2024 --report-only caraml-2024 \
-		--report-only rocm-megatron-2025 --chart out/accuracy.html --json > out/calibration.json
+		--report-only rocm-megatron-2025 --report out/accuracy.html --json > out/calibration.json
 	$(BIN)/python docs/accuracy.py out/calibration.json out/accuracy.html
 
 docs: .venv/.installed

@@ -17,6 +17,7 @@ from kelisim.schema import (
     BytesPerSecond,
     Count,
     Dollars,
+    Flag,
     FlopsPerSecond,
     Positive,
     Watts,
@@ -128,6 +129,9 @@ class Device(Entry):
         "`memory_bandwidth`.",
     )
 
+    power_limited: Flag = Field(
+        True, description="Long GEMMs lower its clock, so that their traffic costs them arithmetic."
+    )
     portable_attention: _Fitted = Field(
         1.0,
         description="What attention kernels written for the A100 reach, as a share of this "

@@ -36,6 +36,7 @@ v100-32gb:
   sram_capacity: 6 MiB
   sram_bytes_per_flop: 0.0248  # 2,048 bytes a cycle
   host_bandwidth: 16 GB/s
+  power_limited: false
   scale_up: nvswitch-1
   nic: connectx-5
   matrix_efficiency: {fp16: 0.950}
@@ -78,6 +79,7 @@ a100-80gb:
   sram_capacity: 40 MiB
   sram_bytes_per_flop: 0.0231  # 5,120 bytes a cycle
   host_bandwidth: 32 GB/s
+  power_limited: false
   scale_up: nvswitch-2
   nic: connectx-6
   matrix_efficiency: {bf16: 0.818}
@@ -312,6 +314,7 @@ mi250:
   sram_capacity: 8 MiB
   sram_bytes_per_flop: 0.0249  # 4.5 TB/s
   host_bandwidth: 32 GB/s
+  power_limited: false
   scale_up: infinity-fabric-mi250
   nic: connectx-6
   matrix_efficiency: {bf16: 0.818}

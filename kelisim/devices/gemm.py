@@ -12,9 +12,9 @@ from kelisim.devices.tiling import ACCUMULATOR_BYTES, STEP_BYTES, Array, Tiler, 
 
 # The least time for a block's step along k: an L2 access, spread over the loads in flight.
 _STEP_LATENCY_S = 75e-9
-# Large GEMMs run at the power limit, where a byte fetched again from main memory takes the energy
-# of this many 16-bit operations from the matrix units.
-_FLOPS_PER_REREAD_BYTE = 200
+# At the power limit, a byte fetched again from main memory takes the energy of this many 16-bit
+# operations from the matrix units. Fitted on the GEMMs of four devices, between 0 and 400.
+_FLOPS_PER_REREAD_BYTE = 300
 # Widening a narrow weight takes one fused multiply-add, in each block that uses it.
 _WIDENING_FLOPS = 2
 # Activations arrive in 16 bits, whatever the arithmetic.
@@ -61,7 +61,8 @@ class GemmModel:
         cache_tile = self._tiler.cache_tile(gemm)
         moved_bytes = gemm.bytes + cache_tile.reread_bytes
         memory_s = rates.stream_s(moved_bytes)
-        reread_flops = cache_tile.reread_bytes * _FLOPS_PER_REREAD_BYTE * 2 / SIZE_BYTES[gemm.dtype]
+        costly_bytes = cache_tile.reread_bytes * rates.device.power_limited
+        reread_flops = costly_bytes * _FLOPS_PER_REREAD_BYTE * 2 / SIZE_BYTES[gemm.dtype]
         power_s = (gemm.flops + reread_flops) / rates.matrix_flops(gemm.dtype)
 
         chip = self._on_chip(padded(gemm))

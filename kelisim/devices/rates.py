@@ -61,7 +61,7 @@ class Rates:
         return steady_s + _RAMP * math.sqrt(steady_s * self.kernel_overhead_s)
 
     def cache_bytes_per_s(self, dtype: DType) -> float:
-        efficiency = self._cache_efficiency[dtype] * self._stack.attention_efficiency
+        efficiency = self._cache_efficiency[dtype] * min(1.0, self._stack.attention_efficiency)
         return self._share_of(self.device.memory_bandwidth, efficiency) * self._memory_pace
 
     @property

@@ -8,6 +8,9 @@ from kelisim.catalog import Entry
 from kelisim.devices.validation import Validation
 from kelisim.schema import Efficiency, Flag, Index, Seconds, between, one_of
 
+BEST_ATTENTION = 1.2
+"""Training kernels have no paged cache to read or write. This would be 620 TFLOP/s on an H100."""
+
 _Workload = Literal["training", "inference", "any"]
 _Library = Literal["nccl", "custom"]
 
@@ -26,8 +29,8 @@ class Stack(Entry):
     compute_efficiency: Efficiency = Field(
         1.0, description="Sustained GEMM rate, as a share of the device's rate in short bursts."
     )
-    attention_efficiency: Efficiency = Field(
-        1.0, description="Fused attention's rate, as a share of the device's best kernels."
+    attention_efficiency: Annotated[float, between(0.001, BEST_ATTENTION)] = Field(
+        1.0, description="Fused attention's rate, against the serving kernels timed on the device."
     )
     native_attention: Flag = Field(
         True, description="Fused attention uses the instructions of devices after the A100."

@@ -12,10 +12,10 @@ megatron-core:
     compute_efficiency: 0.95
     attention_efficiency: 0.85
     memory_efficiency: 0.85
-    fabric_efficiency: 0.7
+    fabric_efficiency: 0.85
     replica_spread: 0.015
     step_overhead: 20 ms
-    layer_overhead: 1 ms
+    layer_overhead: 600 us  # twice an eager layer of inference, for autograd's records
     collective_overhead: 40 us
     overlap_slowdown: 1.15  # an estimate, not fitted: NCCL takes some of the device's units
 

@@ -107,12 +107,15 @@ def padded_vocab(model: Model, tp: int) -> int:
 
 def layer(shard: Shard, kind: LayerKind) -> list[Operator]:
     mlp = _experts(shard) if kind.moe else _mlp(shard, shard.model.dense_ffn, "mlp")
+    sandwiched = shard.model.layer_norms == 4
     return [
         *_norm(shard, "attention norm"),
         *_attention(shard, kind.window),
+        *(_norm(shard, "norm after attention") if sandwiched else ()),
         *_residual(shard, "attention residual"),
         *_norm(shard, "mlp norm"),
         *mlp,
+        *(_norm(shard, "norm after mlp") if sandwiched else ()),
         *_residual(shard, "mlp residual"),
     ]
 

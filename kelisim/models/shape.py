@@ -102,7 +102,7 @@ class Model(Entry):
         description="The longest sequence, and the rows of a learned position table; 0 for any.",
     )
     layer_norms: Annotated[int, whole(1, 4)] = Field(
-        2, description="Norms in a layer whose weights are counted; Gemma 2 has four."
+        2, description="Norms in a layer. With four, as in Gemma 2, one follows each branch."
     )
     embedding_norm: Flag = Field(False, description="A norm's weights follow the embedding.")
     qk_norm: Flag = Field(False, description="Queries and keys are normalised, with a gain.")

@@ -74,6 +74,8 @@ def _warned(answer: _Answer, scenario: Scenario) -> _Answer:
 def _warnings(scenario: Scenario) -> Iterator[str]:
     parallel = scenario.parallel
     yield from scenario.model.caveats()
+    if scenario.inference and (speculative := scenario.inference.speculative):
+        yield from (f"the draft model: {each}" for each in speculative.draft_model.caveats())
     yield from accuracy.caveats(scenario)
     yield from scenario.system.caveats()
     job = "training" if scenario.training else "inference"

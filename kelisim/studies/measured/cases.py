@@ -46,6 +46,8 @@ def scenario_of(case: Case, catalog: Catalog) -> Scenario:
         training = _some(settings, _TRAINING)
         if training.get("schedule") == "none":
             del training["schedule"]
+        if training.get("tp_overlap"):  # who hides TP's traffic has hidden DP's, which is easier
+            training.setdefault("dp_overlap", True)
         model = _some(settings, _MODEL) | {"context": settings.get("seq_len")}
         return load(given | {"model": model, "training": training}, catalog=catalog)
     return load(

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from kelisim.catalog import Catalog, Figures
 from kelisim.devices.device import Device
 from kelisim.devices.dtypes import SIZE_BYTES
+from kelisim.devices.stack import BEST_ATTENTION
 from kelisim.network.parts import Nic, ScaleUp
 from kelisim.scenario.catalog_files import KINDS
 from kelisim.studies.measured.cases import CollectiveCase, scenario_of
@@ -69,6 +70,12 @@ LIMITS: dict[str, dict[str, Limits]] = {
         "head_read_efficiency": Limits(0.05, 1.0, 0.5),
     },
 }
+_IN_TRAINING = {
+    # Training stacks all call the vendor's GEMMs from PyTorch; inference stacks bring their own.
+    "compute_efficiency": Limits(0.1, 1.0, 0.05),
+    "layer_overhead": Limits(1e-6, 0.02, 0.35),
+    "attention_efficiency": Limits(0.05, BEST_ATTENTION, 0.3),
+}
 _OF_SERVING = ("sequence_overhead", "prompt_overhead", "head_read_efficiency")
 _OF_NETWORKS = ("network_efficiency", "fabric_efficiency", "replica_spread")
 _NOT_OF = {
@@ -93,15 +100,16 @@ class Constant(NamedTuple):
 
     @property
     def limits(self) -> Limits:
-        limits = LIMITS[self.table][self.field]
-        # Training stacks all call the vendor's GEMMs; inference stacks bring their own.
-        alike = (self.job, self.field) == ("training", "compute_efficiency")
-        return limits._replace(spread=0.05) if alike else limits
+        own = _IN_TRAINING if self.job == "training" else {}
+        return own.get(self.field, LIMITS[self.table][self.field])
 
     @property
     def family(self) -> Hashable:
-        """Like stacks' constants tend to lie off their starting values together."""
-        return (self.job, self.field) if self.job else self
+        """Like stacks' constants tend to lie off their starting values together.
+
+        What is lost between nodes belongs to a stack's clusters, and says nothing of another's.
+        """
+        return (self.job, self.field) if self.job and self.field != "fabric_efficiency" else self
 
     def value_in(self, catalog: Catalog) -> float:
         value = getattr(KINDS[self.table].named(self.entry, catalog), self.field)
