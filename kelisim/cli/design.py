@@ -1,5 +1,195 @@
 """The commands that ask what hardware a goal needs."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
-app = typer.Typer()
+import kelisim
+from kelisim.cli.common import (
+    AsJson,
+    Catalogs,
+    ReportFile,
+    ScenarioFile,
+    Settings,
+    check_report,
+    note,
+    progress_bar,
+    report,
+    write_report,
+)
+from kelisim.cli.studies import Only
+from kelisim.cli.workers import Jobs
+from kelisim.errors import ScenarioError
+
+app = typer.Typer(help="Find what hardware a goal needs.", no_args_is_help=True)
+
+_OPTIONS = (
+    *("link", "tolerance", "target", "step", "metric", "jobs"),
+    *("money", "power", "transistors", "device", "only"),
+)
+
+
+def _option(name: str, metavar: str, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text)
+
+
+Metric = Annotated[
+    str | None,
+    _option(
+        "--metric",
+        "TIME",
+        "Serving: the time that counts, like ttft_p99_s. "
+        "Default: total_s, or latency_mean_s where requests arrive at a rate.",
+    ),
+]
+
+
+@app.command()
+def bandwidth(
+    scenario: ScenarioFile,
+    link: Annotated[
+        str | None, _option("--link", "LINK", "nic, scale-up or offload. Default: each in use.")
+    ] = None,
+    tolerance: Annotated[
+        str, _option("--tolerance", "SHARE", "Allowed over the time with no limit on the link.")
+    ] = "2%",
+    metric: Metric = None,
+    report_file: ReportFile = None,
+    settings: Settings = None,
+    catalog: Catalogs = None,
+    jobs: Jobs = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the least bandwidth at which a link's traffic is hidden."""
+    from kelisim.export import design_tables
+
+    loaded = kelisim.load(scenario, settings or (), catalog=catalog)
+    with _asking(report_file, scenario) as progress:
+        answer = kelisim.design_bandwidth(
+            loaded, link=link, tolerance=tolerance, metric=metric, jobs=jobs, progress=progress
+        )
+    report(answer, as_json, lambda: design_tables.bandwidths(answer), answer.warnings)
+    write_report(answer, report_file)
+
+
+@app.command()
+def feasible(
+    scenario: ScenarioFile,
+    target: Annotated[
+        str | None, _option("--target", "TIME", "Like 1.5s. Default: 10% over the scenario's.")
+    ] = None,
+    link: Annotated[
+        str | None, _option("--link", "LINK", "nic or scale-up. Default: nic, if it is in use.")
+    ] = None,
+    metric: Metric = None,
+    report_file: ReportFile = None,
+    settings: Settings = None,
+    catalog: Catalogs = None,
+    jobs: Jobs = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the latencies and bandwidths that meet a target time. Exit 1 if none does."""
+    from kelisim.export import design_tables
+
+    loaded = kelisim.load(scenario, settings or (), catalog=catalog)
+    with _asking(report_file, scenario) as progress:
+        answer = kelisim.design_feasible(
+            loaded, target=target, link=link, metric=metric, jobs=jobs, progress=progress
+        )
+    report(answer, as_json, lambda: design_tables.region(answer), answer.warnings)
+    write_report(answer, report_file)
+    if not answer.edge:
+        raise typer.Exit(1)
+
+
+@app.command()
+def sensitivity(
+    scenario: ScenarioFile,
+    step: Annotated[
+        str, _option("--step", "SHARE", "By which each figure is lowered and raised.")
+    ] = "5%",
+    metric: Metric = None,
+    report_file: ReportFile = None,
+    settings: Settings = None,
+    catalog: Catalogs = None,
+    jobs: Jobs = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find which hardware figures the time follows most."""
+    from kelisim.export import design_tables
+
+    loaded = kelisim.load(scenario, settings or (), catalog=catalog)
+    with _asking(report_file, scenario) as progress:
+        answer = kelisim.design_sensitivity(
+            loaded, step=step, metric=metric, jobs=jobs, progress=progress
+        )
+    report(answer, as_json, lambda: design_tables.sensitivity(answer), answer.warnings)
+    write_report(answer, report_file)
+
+
+@app.command()
+def budget(
+    scenario: ScenarioFile,
+    money: Annotated[
+        str | None,
+        _option("--money", "USD", "Like 100M. With no limit given: the scenario's own price."),
+    ] = None,
+    power: Annotated[
+        str | None, _option("--power", "WATTS", "At the facility's meter, like 5MW.")
+    ] = None,
+    transistors: Annotated[
+        str | None, _option("--transistors", "N", "Of all accelerators, like 3e14.")
+    ] = None,
+    device: Annotated[
+        list[str] | None, _option("--device", "NAME", "Choose only among these. Repeatable.")
+    ] = None,
+    only: Only = None,
+    save: Annotated[str | None, _option("--save", "FILE", "Write the winner's scenario.")] = None,
+    report_file: ReportFile = None,
+    settings: Settings = None,
+    catalog: Catalogs = None,
+    jobs: Jobs = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the fastest system within a budget. Exit 1 if none can run the job."""
+    from kelisim.export import design_tables, plan_files
+    from kelisim.scenario.loading import as_written
+
+    origin = as_written(scenario, catalog=catalog)
+    paths = plan_files.plan_paths(save, 1) if save else []
+    if scenario.resolve() in map(Path.resolve, paths):
+        raise ScenarioError("this would replace the scenario. Choose another place.", "--save")
+    with _asking(report_file, scenario) as progress:
+        answer = kelisim.design_budget(
+            origin,
+            settings or (),
+            money=money,
+            power=power,
+            transistors=transistors,
+            device=[name for names in device or () for name in names.split(",")],
+            only=only or (),
+            jobs=jobs,
+            progress=progress,
+        )
+    report(answer, as_json, lambda: design_tables.budget(answer), answer.warnings)
+    for path in plan_files.write_plans([each.plan.scenario for each in answer.systems], paths):
+        note(f"Wrote {path}")
+    write_report(answer, report_file)
+    if not answer.systems:
+        raise typer.Exit(1)
+
+
+@contextmanager
+def _asking(report_file: Path | None, scenario: Path) -> Iterator[Callable[[int, int], None]]:
+    """An error names an argument as it is spelt here."""
+    check_report(report_file, scenario)
+    try:
+        with progress_bar("Playing") as progress:
+            yield progress
+    except ScenarioError as error:
+        if error.key.partition(" ")[0] in _OPTIONS:
+            raise ScenarioError(error.problem, f"--{error.key}") from None
+        raise

@@ -1,0 +1,1 @@
+"""The questions turned round: what hardware a goal needs."""

@@ -1,0 +1,223 @@
+"""The least bandwidth at which a link's traffic is hidden."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kelisim.analysis.figures import TrafficTime
+from kelisim.run.outcome import FORMAT, Progress
+from kelisim.scenario.scenario import Scenario
+from kelisim.scenario.training import Training
+from kelisim.studies.design.edge import Dial
+from kelisim.studies.design.links import LEAST_BANDWIDTH, UNLIMITED, Link, links_asked
+from kelisim.studies.design.probe import Played, Probe, Settings, probed, read_share
+from kelisim.studies.executors import as_finished
+from kelisim.units import format_time
+
+LESS = 0.8
+"""The answer is checked to fail at this share of it."""
+_MOSTLY = 0.55
+"""Without TP overlap, Megatron still hides backward's all-reduces, which are half of them."""
+_FELT = 0.02
+_USUAL_SLOW_MEMORY = 64e9
+_NONE = TrafficTime(0.0, 0.0)
+
+
+@dataclass(frozen=True)
+class Carried:
+    """One kind of traffic on a link, at the bandwidth that was found."""
+
+    kind: str
+    overlapped: bool
+    """The plan runs it beside compute."""
+    hidden_s: float
+    exposed_s: float
+    unlimited_exposed_s: float
+    """What no bandwidth of this link removes: latency, and time on other links."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    bytes_per_s: float
+    time_s: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinkNeed:
+    link: str
+    own_bytes_per_s: float | None
+    least_bytes_per_s: float | None
+    """That hides its traffic; None if the plan does not overlap it."""
+    negligible_bytes_per_s: float | None
+    """Only then: the least at which it is short enough, though still in the open."""
+    settings: Settings
+    """They give the run at whichever of the two was found."""
+    time_s: float
+    less_s: float
+    """With 20% less bandwidth."""
+    unlimited_s: float
+    traffic: list[Carried]
+    played: list[Sample]
+
+    @property
+    def found_bytes_per_s(self) -> float:
+        return self.least_bytes_per_s or self.negligible_bytes_per_s or 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bandwidths:
+    format: int = FORMAT
+    scenario: Scenario
+    metric: str
+    time_s: float
+    tolerance: float
+    """The share by which a run may be longer than with no limit on the link's bandwidth."""
+    links: list[LinkNeed]
+    warnings: list[str]
+
+
+class _Question(NamedTuple):
+    probe: Probe
+    link: Link
+    tolerance: float
+    training: Training | None
+
+
+def bandwidths(
+    scenario: Scenario,
+    link: str | None,
+    tolerance: float | str,
+    metric: str | None,
+    executor: Executor,
+    progress: Progress | None = None,
+) -> Bandwidths:
+    tolerance = read_share(tolerance, "tolerance")
+    probe, own = probed(scenario, metric)
+    links = links_asked(own, link)
+    questions = [_Question(probe, each, tolerance, scenario.training) for each in links]
+    found = dict(as_finished(executor, _need, questions, progress))
+    needs = [found[place] for place in range(len(links))]
+    return Bandwidths(
+        scenario=scenario,
+        metric=probe.metric,
+        time_s=probe.read(own).time_s,
+        tolerance=tolerance,
+        links=needs,
+        warnings=[
+            *(text for need in needs for text in _caveats(scenario, need, tolerance)),
+            *(text for each in links for text in each.caveats()),
+            *own.warnings,
+        ],
+    )
+
+
+def _need(question: _Question) -> LinkNeed:
+    probe, link, tolerance, _ = question
+    dial = Dial(probe, link.with_bandwidth, UNLIMITED, LEAST_BANDWIDTH)
+    unlimited = dial.at(UNLIMITED)
+    target_s = (1 + tolerance) * unlimited.time_s
+    found = link.bandwidth or _USUAL_SLOW_MEMORY
+    while True:
+        # A library's choice of algorithm, or a server's of batches, can make less run faster.
+        found = dial.edge(target_s, found).inside or UNLIMITED
+        if dial.at(LESS * found).time_s > target_s or found <= LEAST_BANDWIDTH:
+            break
+        found *= LESS
+    runs = [run for rate, run in dial.runs.items() if LESS * found <= rate < UNLIMITED]
+    at, owed_s = dial.at(found), _owed_s(question, dial.at(found), unlimited)
+    traffic = [
+        Carried(
+            kind,
+            _is_overlapped(kind, runs, unlimited, question.training),
+            at.traffic[kind].hidden_s,
+            at.traffic[kind].exposed_s,
+            unlimited.traffic.get(kind, _NONE).exposed_s,
+        )
+        for kind in owed_s
+    ]
+    hidden = (
+        sum(owed_s[each.kind] for each in traffic if each.overlapped) > sum(owed_s.values()) / 2
+    )
+    return LinkNeed(
+        link=link.name,
+        own_bytes_per_s=link.bandwidth,
+        least_bytes_per_s=found if hidden else None,
+        negligible_bytes_per_s=None if hidden else found,
+        settings=link.with_bandwidth(found),
+        time_s=at.time_s,
+        less_s=dial.at(LESS * found).time_s,
+        unlimited_s=unlimited.time_s,
+        traffic=traffic,
+        played=[
+            Sample(rate, run.time_s) for rate, run in sorted(dial.runs.items()) if rate < UNLIMITED
+        ],
+    )
+
+
+def _gain(kind: str, run: Played, unlimited: Played) -> TrafficTime:
+    """The time that one kind of traffic owes to the link's bandwidth."""
+    time, least = run.traffic.get(kind, _NONE), unlimited.traffic.get(kind, _NONE)
+    return TrafficTime(
+        max(0.0, time.hidden_s - least.hidden_s), max(0.0, time.exposed_s - least.exposed_s)
+    )
+
+
+def _whole_s(time: TrafficTime) -> float:
+    return time.hidden_s + time.exposed_s
+
+
+def _owed_s(question: _Question, run: Played, unlimited: Played) -> dict[str, float]:
+    """By the kinds of traffic on the link, largest first. Other kinds shift a little too."""
+    kinds = (
+        kind for kind in run.traffic if (kind == "offload") == (question.link.name == "offload")
+    )
+    seconds = {kind: _whole_s(_gain(kind, run, unlimited)) for kind in kinds}
+    return {
+        kind: seconds[kind]
+        for kind in sorted(seconds, key=lambda kind: -seconds[kind])
+        if seconds[kind] > _FELT * sum(seconds.values())
+        and seconds[kind] > question.tolerance / 4 * _whole_s(run.traffic[kind])
+    }
+
+
+def _is_overlapped(
+    kind: str, runs: list[Played], unlimited: Played, training: Training | None
+) -> bool:
+    """Seen at some bandwidth that was played, since at a low one any traffic is mostly exposed."""
+    least = _FELT if getattr(training, f"{kind}_overlap", False) else _MOSTLY
+    gains = (_gain(kind, run, unlimited) for run in runs)
+    return any(gain.hidden_s > least * _whole_s(gain) for gain in gains)
+
+
+def _caveats(scenario: Scenario, need: LinkNeed, tolerance: float) -> Iterator[str]:
+    if scenario.inference and scenario.inference.disaggregated and not need.traffic:
+        yield (
+            f"{need.link}: each request waits for its KV cache to reach the decode replica, "
+            "which bandwidth makes shorter but does not hide."
+        )
+    for each in need.traffic:
+        if not each.overlapped:
+            how = (
+                "overlaps little of" if each.hidden_s > _FELT * each.exposed_s else "never overlaps"
+            )
+            yield (
+                f"{need.link}: the plan {how} its {each.kind} traffic, which bandwidth makes "
+                f"shorter but does not hide.{_remedy(scenario, each.kind)}"
+            )
+        elif scenario.training and each.unlimited_exposed_s > tolerance * need.unlimited_s:
+            yield (
+                f"{need.link}: {each.kind} traffic stays exposed for "
+                f"{format_time(each.unlimited_exposed_s)} at any bandwidth of this link, "
+                "for its latency or on other links."
+            )
+
+
+def _remedy(scenario: Scenario, kind: str) -> str:
+    training, key = scenario.training, f"{kind}_overlap"
+    if not training or getattr(training, key, True):
+        return ""
+    if kind == "pp" and training.schedule == "1f1b":
+        return " Set training.schedule to interleaved, with training.pp_overlap."
+    needs = " and training.sequence_parallel" * (kind == "tp" and not training.sequence_parallel)
+    return f" Set training.{key}{needs}."

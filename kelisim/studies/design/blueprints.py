@@ -1,0 +1,166 @@
+"""The systems that a budget could buy, each apart from its number of devices."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from kelisim.catalog import Catalog
+from kelisim.devices.device import Device
+from kelisim.devices.scaling import LogicNode
+from kelisim.errors import ScenarioError
+from kelisim.network.parts import Nic, ScaleUp
+from kelisim.scenario.loading import as_written
+from kelisim.scenario.presets import Preset
+from kelisim.scenario.scenario import Origin
+from kelisim.scenario.system import System
+from kelisim.studies.design.allowance import Allowance
+from kelisim.studies.design.probe import Settings
+from kelisim.studies.search.brief import draft_of
+from kelisim.units import format_power
+
+OWN = "your system"
+OF_THE_SITE = ("facility", "costs", "jitter", "seed")
+"""Keys under `system` that hold for whatever is bought."""
+OF_ONE_MACHINE = ("stragglers", "slow_links", "host_pauses")
+
+_OVERSUBSCRIPTIONS = (1.0, 2.0, 4.0)
+_DEVICES_FOR_A_NIC = (1, 2, 4)
+_DIE_SHARES = (0.5, 0.75)
+"""A die is already about as large as can be exposed."""
+_POWER_SHARES = (0.5, 0.75, 1.5)
+_CAP_SHARES = (0.5, 0.65, 0.8)
+_PACE = ("peak_flops", "memory_bandwidth", "memory_capacity", "sram_capacity", "sram_bandwidth")
+_PAID_FOR_BY = {"price_usd": "price", "peak_w": "power", "transistors": "transistors"}
+
+
+class Blueprint(NamedTuple):
+    origin: Origin
+    """The scenario, with this system."""
+    base: str
+    preset: bool = False
+    changes: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return ", ".join([self.base, *self.changes])
+
+    @property
+    def system(self) -> System:
+        return draft_of(self.origin).system
+
+    def changed(self, words: str, settings: Settings) -> "Blueprint":
+        return Blueprint(
+            as_written(self.origin, settings), self.base, False, (*self.changes, words)
+        )
+
+
+def blueprints(origin: Origin, devices: Sequence[str]) -> Iterator[Blueprint]:
+    """The presets, the scenario's own system, and each device with its usual parts."""
+    catalog, own = origin.catalog, origin.given["system"]
+    try:
+        names = [catalog.lineage(Device, name)[0] for name in devices] or catalog.names(Device)
+    except ScenarioError as error:
+        raise error.under("device") from None
+    site, draft = {key: own[key] for key in OF_THE_SITE if key in own}, draft_of(origin)
+
+    def bought(system: Settings) -> Iterator[Origin]:
+        """The scenario's stack goes with it, unless the device has software of its own."""
+        device, job = (
+            System.read(system, catalog).device,
+            "training" if draft.training else "inference",
+        )
+        runs_it = draft.stack.lossless or device.stack_for(job) == draft.system.device.stack_for(
+            job
+        )
+        if device.name in names:
+            yield as_written(
+                origin, {"system": system | site} | ({} if runs_it else {"stack": None})
+            )
+
+    for name in catalog.names(Preset):
+        yield from (Blueprint(each, name, True) for each in bought({"preset": name}))
+    parts = {key: value for key, value in own.items() if key not in (*OF_ONE_MACHINE, "devices")}
+    named = [value for key, value in parts.items() if key not in OF_THE_SITE]
+    listed = len(named) == 1 and isinstance(named[0], str)
+    if not listed and (not devices or draft.system.device.name in names):
+        yield Blueprint(as_written(origin, {"system": parts}), OWN)
+    for name in dict.fromkeys(names):
+        yield from (Blueprint(each, name) for each in bought({"device": name}))
+
+
+def unpaid(system: System, allowance: Allowance) -> str:
+    """Why a system would get something for nothing; empty if it would not."""
+    device = system.device
+    changed = set(device.changed_keys())
+    for limit in allowance.limits:
+        key = _PAID_FOR_BY[limit]
+        rebuilt = device.scaling and key == "price"
+        if key not in changed and (rebuilt or changed.intersection(_PACE)):
+            return f"its device is changed, but borrows its {key}. Give system.device.{key}."
+        for name in ("nic", "scale_up") if key != "transistors" else ():
+            if _borrows(getattr(system, name), key):
+                return f"its {name} is faster, but borrows its {key}. Give system.{name}.{key}."
+    if system.slow_memory.bandwidth and allowance.limits.keys() != {"transistors"}:
+        return "its slow memory has neither a price nor a power."
+    return ""
+
+
+def _borrows(part: Nic | ScaleUp, key: str) -> bool:
+    usual = part.base and part.named(part.base).bandwidth
+    return (part.bandwidth or 0) > float(usual or 0) and key not in part.changed_keys()
+
+
+Changes = Iterator[tuple[str, Settings]]
+Choice = Callable[[System, Catalog], Changes]
+"""One thing about a system that could be otherwise: each other way, in words and in settings."""
+
+
+def choices(allowance: Allowance) -> list[Choice]:
+    """A derived device has no price, so money buys none."""
+    derived = [] if allowance.price_usd else [_logic_nodes, _dies, _powers]
+    capped = [_power_caps] if allowance.peak_w else []
+    return [*derived, *capped, _nics, _nic_counts, _oversubscriptions]
+
+
+def _logic_nodes(system: System, catalog: Catalog) -> Changes:
+    for name in catalog.names(LogicNode):
+        if LogicNode.named(name, catalog).density > system.device.logic_node.density:
+            yield name, {"system.device.logic_node": name}
+
+
+def _dies(system: System, _: Catalog) -> Changes:
+    for share in _DIE_SHARES:
+        area = round(share * system.device.die_area)
+        yield f"die {area:,} mm2", {"system.device.die_area": area}
+
+
+def _powers(system: System, _: Catalog) -> Changes:
+    for share in _POWER_SHARES:
+        watts = round(share * system.device.power)
+        yield f"built for {format_power(watts)}", {"system.device.power": watts}
+
+
+def _power_caps(system: System, _: Catalog) -> Changes:
+    for share in _CAP_SHARES:
+        watts = round(share * system.device.power)
+        yield f"capped at {format_power(watts)}", {"system.power_cap": watts}
+
+
+def _nics(system: System, catalog: Catalog) -> Changes:
+    """Ports on a chip have no price, and can be neither bought nor replaced."""
+    for name in catalog.names(Nic) if system.nic.price else ():
+        if name != system.nic.name and Nic.named(name, catalog).price:
+            count = {"per_node": system.nic.per_node} if system.nic.per_node else {}
+            yield name, {"system.nic": {"base": name, **count}}
+
+
+def _nic_counts(system: System, _: Catalog) -> Changes:
+    per_node = system.devices_per_node
+    for count in (per_node // each for each in _DEVICES_FOR_A_NIC if per_node % each == 0):
+        if system.nic.price and count != (system.nic.per_node or per_node):
+            yield f"{count} NIC{'s' * (count > 1)} a node", {"system.nic.per_node": count}
+
+
+def _oversubscriptions(system: System, _: Catalog) -> Changes:
+    for ratio in _OVERSUBSCRIPTIONS if system.topology.kind in ("fat-tree", "rail") else ():
+        if ratio != system.topology.oversubscription:
+            yield f"oversubscribed {ratio:g}:1", {"system.topology.oversubscription": ratio}

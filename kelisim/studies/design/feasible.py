@@ -1,0 +1,163 @@
+"""The latencies and bandwidths of a link with which a run meets a target time."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kelisim.errors import ScenarioError
+from kelisim.run.outcome import FORMAT, Progress
+from kelisim.scenario.scenario import Scenario
+from kelisim.schema import quantity
+from kelisim.studies.design.edge import Dial, rounded
+from kelisim.studies.design.links import (
+    LEAST_BANDWIDTH,
+    LEAST_LATENCY,
+    MOST_LATENCY,
+    UNLIMITED,
+    Link,
+    links_asked,
+)
+from kelisim.studies.design.probe import Probe, Settings, probed
+from kelisim.studies.executors import as_finished
+from kelisim.units import TIME, format_time
+
+_USUAL_SLACK = 1.1
+_SHARES_OF_THE_MOST = (0.1, 0.3, 0.5, 0.7, 0.9)
+"""The edge is nearly flat until the latency is a good part of the most that will do."""
+_USUAL_LATENCY_S = 1e-6
+
+
+@dataclass(frozen=True, kw_only=True)
+class EdgePoint:
+    latency_s: float
+    least_bytes_per_s: float
+    time_s: float
+    """Played there, within the target."""
+    settings: Settings
+    outside_bytes_per_s: float | None
+    """A little less; None if no bandwidth is too little."""
+    outside_s: float | None
+    """Played there, past the target."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Region:
+    format: int = FORMAT
+    scenario: Scenario
+    metric: str
+    time_s: float
+    target_s: float
+    link: str
+    own_latency_s: float
+    own_bytes_per_s: float
+    floor_s: float
+    """With no latency, and no limit on the bandwidth."""
+    most_latency_s: float | None
+    """With no limit on the bandwidth; None if the latency decides nothing."""
+    edge: list[EdgePoint]
+    """Least latency first; empty if the target is below the floor."""
+    warnings: list[str]
+
+
+class _Question(NamedTuple):
+    probe: Probe
+    link: Link
+    target_s: float
+    latency_s: float
+    guess: float
+
+
+def region(
+    scenario: Scenario,
+    target: float | str | None,
+    link_name: str | None,
+    metric: str | None,
+    executor: Executor,
+    progress: Progress | None = None,
+) -> Region:
+    target_s = None if target is None else _read_target(target)
+    probe, own = probed(scenario, metric)
+    link = links_asked(own, link_name, ("nic", "scale-up"))[0]
+    assert link.bandwidth
+    time_s, unlimited = probe.read(own).time_s, link.with_bandwidth(UNLIMITED)
+    target_s = target_s or rounded(_USUAL_SLACK * time_s)
+    floor_s = probe.play(unlimited | link.with_latency(0.0)).time_s
+    most_s, edge = None, list[EdgePoint]()
+    if floor_s <= target_s:
+        dial = Dial(probe, lambda s: unlimited | link.with_latency(s), LEAST_LATENCY, MOST_LATENCY)
+        inside, outside = dial.edge(target_s, link.latency_s or _USUAL_LATENCY_S)
+        most_s = None if outside is None else inside or 0.0
+        first = _Question(probe, link, target_s, 0.0, link.bandwidth)
+        edge = _edge(first, most_s, executor, progress)
+    answer = Region(
+        scenario=scenario,
+        metric=probe.metric,
+        time_s=time_s,
+        target_s=target_s,
+        link=link.name,
+        own_latency_s=link.latency_s,
+        own_bytes_per_s=link.bandwidth,
+        floor_s=floor_s,
+        most_latency_s=most_s,
+        edge=edge,
+        warnings=[],
+    )
+    answer.warnings.extend([*_caveats(answer), *link.caveats(), *own.warnings])
+    return answer
+
+
+def _read_target(target: float | str) -> float:
+    try:
+        return float(quantity(TIME).func(target))  # type: ignore[call-arg]
+    except ScenarioError as error:
+        raise error.under("target") from None
+
+
+def _edge(
+    first: _Question, most_s: float | None, executor: Executor, progress: Progress | None
+) -> list[EdgePoint]:
+    if (start := _point(first)) is None:
+        return []
+    reach_s = MOST_LATENCY if most_s is None else most_s
+    latencies = {rounded(share * reach_s) for share in _SHARES_OF_THE_MOST if most_s}
+    # If time is a sum of a latency's term and a bandwidth's, this guess is the answer.
+    questions = [
+        first._replace(latency_s=each, guess=start.least_bytes_per_s / (1 - each / reach_s))
+        for each in sorted({*latencies, first.link.latency_s})
+        if 0 < each < reach_s
+    ]
+    found = dict(as_finished(executor, _point, questions, progress))
+    return [start, *filter(None, (found[place] for place in sorted(found)))]
+
+
+def _point(question: _Question) -> EdgePoint | None:
+    probe, link, target_s, latency_s, guess = question
+    dial = Dial(
+        probe,
+        lambda rate: link.with_latency(latency_s) | link.with_bandwidth(rate),
+        UNLIMITED,
+        LEAST_BANDWIDTH,
+    )
+    inside, outside = dial.edge(target_s, guess)
+    if inside is None:
+        return None
+    return EdgePoint(
+        latency_s=latency_s,
+        least_bytes_per_s=inside,
+        time_s=dial.at(inside).time_s,
+        settings=dial.settings(inside),
+        outside_bytes_per_s=outside,
+        outside_s=outside and dial.at(outside).time_s,
+    )
+
+
+def _caveats(answer: Region) -> Iterator[str]:
+    if not answer.edge:
+        yield (
+            f"no {answer.link} meets {format_time(answer.target_s)}: with no latency and no limit "
+            f"on its bandwidth, the time is still {format_time(answer.floor_s)}. "
+            "Raise the target, or see `design sensitivity` for what else to change."
+        )
+    elif answer.scenario.stack.lossless:
+        yield f"latency decides nothing here: {answer.scenario.stack.name} has none."

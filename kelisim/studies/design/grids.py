@@ -1,0 +1,93 @@
+"""The grids of ranks that some devices could form, sorted into kinds, most promising first."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import product
+from math import ceil, inf, log2
+from typing import NamedTuple
+
+from kelisim.devices.execution import IN_SRAM
+from kelisim.errors import ScenarioError
+from kelisim.models.counts import layer_flops_per_token
+from kelisim.scenario.parallel import Parallel, check_cuts
+from kelisim.studies.search.brief import Brief
+from kelisim.studies.search.space import LEAST_TOKENS_FOR_A_CP_RANK, divisors
+
+_MOST_SERVING_STAGES = 1024
+
+
+class Kind(NamedTuple):
+    """Grids of one kind lose about the same share of their time to traffic."""
+
+    tp: int
+    cp: int
+    depth: int
+    """The nearest power of two to pp, as its exponent."""
+
+
+class Grid(NamedTuple):
+    tp: int
+    cp: int
+    pp: int
+    dp: int
+
+    @property
+    def devices(self) -> int:
+        return self.tp * self.cp * self.pp * self.dp
+
+    @property
+    def kind(self) -> Kind:
+        return Kind(self.tp, self.cp, round(log2(self.pp)))
+
+
+def grids_by_kind(brief: Brief, most_devices: int) -> dict[Kind, list[Grid]]:
+    training = brief.draft.training is not None
+    grids = _for_training(brief, most_devices) if training else _for_serving(brief, most_devices)
+    kinds: dict[Kind, list[Grid]] = defaultdict(list)
+    for _, _, grid in sorted((merit, grid.devices, grid) for merit, grid in grids):
+        kinds[grid.kind].append(grid)
+    return dict(kinds)
+
+
+def _for_training(brief: Brief, most_devices: int) -> Iterator[tuple[float, Grid]]:
+    """Each with the layers that its slowest rank would compute in a step, bubble included."""
+    model, training = brief.draft.model, brief.draft.training_job().training
+    head = 2 * model.vocab * model.hidden * model.layers / layer_flops_per_token(model)
+    most_cp = training.seq_len // LEAST_TOKENS_FOR_A_CP_RANK if training.flash_attention else 1
+    cps = brief.values("cp", [d for d in divisors(training.seq_len) if d <= max(1, most_cp)])
+    pps = brief.values("pp", range(1, model.layers + 3))
+    dps = brief.values("dp", divisors(training.global_batch))
+    for tp, cp, pp in product(_tensor_degrees(brief, inf), cps, pps):
+        # The head has a rank's worth of layers beside it, or takes the place of one.
+        layers = min(ceil(model.layers / pp) + head, max(head, ceil((model.layers + 2) / pp)))
+        layers = layers if pp > 1 else model.layers + head
+        for dp in (each for each in dps if tp * cp * pp * each <= most_devices):
+            microbatches = training.global_batch // dp
+            bubble = (pp - 1) * (min(layers, 2) if microbatches >= pp else layers)
+            yield (microbatches * layers + bubble) / (tp * cp), Grid(tp, cp, pp, dp)
+
+
+def _for_serving(brief: Brief, most_devices: int) -> Iterator[tuple[float, Grid]]:
+    """More replicas are never slower, until each request has its own."""
+    draft = brief.draft
+    inference, cp = draft.inference_job().inference, draft.parallel.cp
+    requests = inference.concurrency or inference.total_requests
+    depths = (2**each for each in range(_MOST_SERVING_STAGES.bit_length()))
+    pps = brief.values("pp", [each for each in depths if each <= draft.model.layers])
+    widest = inf if draft.system.device.execution in IN_SRAM else draft.system.devices_per_node
+    for tp, pp in product(_tensor_degrees(brief, widest), pps):
+        most = most_devices // (tp * cp * pp)
+        fewer = {min(most, requests) >> halvings for halvings in range(most.bit_length())}
+        for dp in brief.values("dp", sorted(fewer - {0})):
+            if dp <= most:
+                yield -dp, Grid(tp, cp, pp, dp)
+
+
+def _tensor_degrees(brief: Brief, most: float) -> Iterator[int]:
+    model = brief.draft.model
+    for tp in brief.values("tp", [each for each in divisors(model.heads) if each <= most]):
+        try:
+            check_cuts(Parallel(tp=tp), model, 1)
+        except ScenarioError:
+            continue
+        yield tp

@@ -1,0 +1,93 @@
+"""The links that can be asked about, and the settings that give each a bandwidth and a latency."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from kelisim.errors import ScenarioError, unknown
+from kelisim.run.outcome import Outcome
+from kelisim.scenario.system import System
+from kelisim.studies.design.edge import rounded
+from kelisim.studies.design.probe import Settings
+
+UNLIMITED, LEAST_BANDWIDTH = 1e18, 1.0
+LEAST_LATENCY, MOST_LATENCY = 1e-12, 1.0
+
+_IDLE = {
+    "nic": "no traffic of this scenario leaves a node",
+    "scale-up": "no traffic of this scenario uses scale-up links",
+    "offload": "this scenario offloads nothing",
+}
+LINKS = tuple(_IDLE)
+# These collectives have a latency of their own in place of their steps'.
+_FOLLOW_THE_STEP = ("custom_latency", "switch_latency")
+
+
+@dataclass(frozen=True)
+class Link:
+    name: str
+    system: System
+
+    @property
+    def bandwidth(self) -> float | None:
+        """None where slow memory is the host's, behind several links."""
+        system = self.system
+        if self.name == "offload":
+            return system.slow_memory.bandwidth
+        return system.nic.bandwidth if self.name == "nic" else system.scale_up.bandwidth
+
+    @property
+    def latency_s(self) -> float:
+        """Of one step of a collective."""
+        return self.system.nic.latency if self.name == "nic" else self.system.scale_up.latency
+
+    def with_bandwidth(self, bytes_per_s: float) -> Settings:
+        if self.name != "offload":
+            return {f"system.{self.name.replace('-', '_')}.bandwidth": bytes_per_s}
+        no_medium = {"system.slow_memory.medium": None} if self.system.slow_memory.medium else {}
+        return {**no_medium, "system.slow_memory.bandwidth": bytes_per_s}
+
+    def with_latency(self, seconds: float) -> Settings:
+        if self.name == "nic":
+            return {"system.nic.latency": seconds}
+        settings, part = {"system.scale_up.latency": seconds}, self.system.scale_up
+        for key in _FOLLOW_THE_STEP if part.latency and seconds != part.latency else ():
+            scaled = rounded(getattr(part, key) * seconds / part.latency)
+            settings[f"system.scale_up.{key}"] = min(scaled, MOST_LATENCY)
+        return settings
+
+    def caveats(self) -> Iterator[str]:
+        topology = (
+            self.system.scale_up.topology if self.name == "scale-up" else self.system.topology
+        )
+        if self.name == "offload" and not self.bandwidth:
+            yield (
+                "offload was played to a memory of each device's own, not the host's; an "
+                "offloaded optimizer then streams through the device, and the CPU does not step it."
+            )
+        elif self.name != "offload" and (
+            topology.bandwidth or any(link.bandwidth for link in topology.links or ())
+        ):
+            yield f"links to which the topology gives a bandwidth keep it as {self.name} varies."
+
+
+def used_links(own: Outcome) -> list[str]:
+    used = {link.name for link in own.links}
+    if (training := own.scenario.training) and training.offload:
+        used.add("offload")
+    return [name for name in LINKS if name in used]
+
+
+def links_asked(own: Outcome, name: str | None, among: tuple[str, ...] = LINKS) -> list[Link]:
+    """The one that is named, or else all that carry traffic."""
+    used = [each for each in used_links(own) if each in among]
+    if name is not None and name not in among:
+        raise ScenarioError(unknown("link", name, among), "link")
+    if name is not None and name not in used:
+        others = f"Ask about {' or '.join(used)}." if used else "Spread it over more devices."
+        raise ScenarioError(f"{_IDLE[name]}. {others}", "link")
+    if not used:
+        raise ScenarioError(
+            f"there is no traffic on {' or '.join(among)} links. Spread it over more devices.",
+            file=own.scenario.origin.file,
+        )
+    return [Link(each, own.scenario.system) for each in ([name] if name else used)]

@@ -1,0 +1,84 @@
+"""One scenario, played again and again with other hardware figures, and timed in one way."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from kelisim.analysis.figures import TrafficTime
+from kelisim.errors import ScenarioError, unknown
+from kelisim.run import job
+from kelisim.run.outcome import Options, Outcome
+from kelisim.scenario.loading import as_written, load
+from kelisim.scenario.scenario import Origin, Scenario
+from kelisim.schema import between
+from kelisim.studies.figures import FIGURES
+
+Settings = dict[str, Any]
+"""By dotted key, as `--set` takes them."""
+
+METRICS = ("total_s", *(name for name in FIGURES if name.startswith(("ttft", "tpot", "latency"))))
+# A server picks these by the device's memory, and would then not be the same server.
+_FOLLOW_THE_DEVICE = ("max_batch", "max_batched_tokens")
+
+
+class Played(NamedTuple):
+    time_s: float
+    traffic: dict[str, TrafficTime]
+    rejected: int
+
+
+@dataclass(frozen=True)
+class Probe:
+    origin: Origin
+    metric: str
+
+    def play(self, settings: Mapping[str, Any]) -> Played:
+        return self.read(job.simulate(load(self.origin, settings), Options(sizing=False)))
+
+    def read(self, outcome: Outcome) -> Played:
+        rejected = outcome.requests.rejected if outcome.requests else 0
+        return Played(time_of(outcome, self.metric), outcome.traffic, rejected)
+
+
+def probed(scenario: Scenario, metric: str | None) -> tuple[Probe, Outcome]:
+    """With the scenario's own run."""
+    if metric is not None and metric not in METRICS:
+        raise ScenarioError(unknown("metric", metric, METRICS), "metric")
+    if scenario.training and metric not in (None, "total_s"):
+        raise ScenarioError("a training step has only its total_s. Leave this out.", "metric")
+    job_settings = scenario.inference
+    held = {f"inference.{key}": getattr(job_settings, key, None) for key in _FOLLOW_THE_DEVICE}
+    probe = Probe(
+        as_written(scenario, held if job_settings else {}), metric or usual_metric(scenario)
+    )
+    own = job.simulate(scenario, Options())
+    probe.read(own)
+    return probe, own
+
+
+def usual_metric(scenario: Scenario) -> str:
+    """Requests that arrive at their own pace take about as long in all on any hardware."""
+    inference = scenario.inference
+    paced = inference and (inference.rate or inference.requests) and not inference.concurrency
+    return "latency_mean_s" if paced else "total_s"
+
+
+def time_of(outcome: Outcome, metric: str) -> float:
+    value: Any = outcome
+    for step in FIGURES[metric].split("."):
+        value = getattr(value, step, None)
+    if not value:
+        raise ScenarioError(f"this run has no {metric}. Choose another.", "metric")
+    return float(value)
+
+
+def read_share(given: object, key: str) -> float:
+    """`0.02` or `2%`."""
+    percent = isinstance(given, str) and given.strip().endswith("%")
+    number, scale = (str(given).strip().removesuffix("%"), 100) if percent else (given, 1)
+    try:
+        share: float = between(1e-4 * scale, 0.5 * scale).func(number) / scale  # type: ignore[call-arg]
+    except ScenarioError:
+        problem = f"{given!r:.60} must be a share from 0.0001 to 0.5, like 0.02 or 2%."
+        raise ScenarioError(problem, key) from None
+    return share

@@ -1,0 +1,195 @@
+"""How many of a system's devices are worth buying: a climb over grids, by the closed forms."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from math import inf, log2
+from typing import Any, NamedTuple
+
+from kelisim.errors import ScenarioError
+from kelisim.run import job
+from kelisim.run.outcome import Options
+from kelisim.scenario.loading import as_written
+from kelisim.studies.design.allowance import Allowance
+from kelisim.studies.design.blueprints import Blueprint, unpaid
+from kelisim.studies.design.grids import Grid, Kind, grids_by_kind
+from kelisim.studies.design.probe import time_of, usual_metric
+from kelisim.studies.search.brief import Brief, draft_of
+from kelisim.studies.search.deployments import replicas
+from kelisim.studies.search.ranking import Ranking
+from kelisim.studies.search.space import MOST_VALUES_IN_A_MICROBATCH, Space, commonest, divisors
+
+_ALIKE = 0.002
+"""Of two times as near as this, the one that takes less of the budget is the better."""
+_KINDS_LOOKED_INTO, _GRIDS_OF_A_KIND = 3, 4
+_USUAL_TP = 8
+
+
+class Errand(NamedTuple):
+    brief: Brief
+    allowance: Allowance
+    blueprint: Blueprint
+    near: Grid | None = None
+    """Another system's best grid, to start from."""
+    hopeless_s: float = inf
+    """A start that fits, and is slower than this, is as far as it goes."""
+    climbs: bool = True
+    """Otherwise it stays with the kind of grid that it starts from, if that fits."""
+
+
+class Sighting(NamedTuple):
+    blueprint: Blueprint
+    grid: Grid
+    estimate_s: float
+    share: float
+    """Of the budget."""
+
+
+def best_of(sightings: Sequence[Sighting]) -> Sighting:
+    limit_s = (1 + _ALIKE) * min(each.estimate_s for each in sightings)
+    return min((each for each in sightings if each.estimate_s <= limit_s), key=lambda s: s.share)
+
+
+class _Score(NamedTuple):
+    overflow: float
+    """By how much the least full plan passes the memory; 0 if one fits."""
+    time_s: float
+
+
+def brief_on(brief: Brief, blueprint: Blueprint, devices: int) -> Brief:
+    origin = as_written(blueprint.origin, {"system.devices": devices})
+    return replace(brief, origin=origin, draft=draft_of(origin), devices=devices, notes=[])
+
+
+def scout(errand: Errand) -> list[Sighting] | str:
+    """The best grid of each size that was tried, fastest first; or why there is none."""
+    allowance, blueprint = errand.allowance, errand.blueprint
+    try:
+        system = blueprint.system
+        if why := unpaid(system, allowance):
+            return why
+        if not (most := allowance.most_devices(system)):
+            return "one device is past the budget."
+        climb = _Climb(errand, most)
+        climb.run()
+    except ScenarioError as error:
+        return str(ScenarioError(error.problem, error.key))
+    seen: dict[int, Sighting] = {}
+    for grid, (overflow, time_s) in sorted(climb.scores.items(), key=lambda each: each[::-1]):
+        if not overflow and grid.devices not in seen:
+            share = allowance.share(system.model_copy(update={"devices": grid.devices}))
+            seen[grid.devices] = Sighting(blueprint, grid, time_s, share)
+    return list(seen.values()) or climb.failure(most)
+
+
+class _Climb:
+    def __init__(self, errand: Errand, most_devices: int) -> None:
+        self._errand = errand
+        self._brief = brief_on(errand.brief, errand.blueprint, most_devices)
+        self._kinds = grids_by_kind(self._brief, most_devices)
+        self._refusals: list[ScenarioError] = []
+        self.scores: dict[Grid, _Score] = {}
+
+    def run(self) -> None:
+        if not self._kinds:
+            return
+        here = min(self._starts(self._errand.near), key=self._of_kind)
+        if self._errand.hopeless_s < self._of_kind(here).time_s < inf:
+            return
+        while self._errand.climbs or self._of_kind(here).overflow:
+            step = min([here, *self._neighbours(here)], key=self._of_kind)
+            if step == here:
+                break
+            here = step
+        kinds = sorted({grid.kind for grid in self.scores}, key=lambda k: (self._of_kind(k), k))
+        for kind in kinds[: _KINDS_LOOKED_INTO if self._errand.climbs else 1]:
+            self._look_into(kind)
+
+    def failure(self, most_devices: int) -> str:
+        if all(score.overflow == inf for score in self.scores.values()) and self._refusals:
+            return str(commonest(self._refusals))
+        return f"no plan fits on the {most_devices:,} that the budget buys."
+
+    def _starts(self, near: Grid | None) -> Iterator[Kind]:
+        layers = self._brief.draft.model.layers
+        wanted = [Kind(1, 1, 0), Kind(_USUAL_TP, 1, 0), Kind(_USUAL_TP, 1, layers.bit_length() - 4)]
+        for goal in [near.kind] if near else wanted:
+            yield min(self._kinds, key=lambda kind: _distance(kind, goal))
+
+    def _neighbours(self, here: Kind) -> Iterator[Kind]:
+        """Along each axis, the next value and those up to twice or half this one."""
+        for axis, own in enumerate(here):
+            line = sorted(k for k in self._kinds if k._replace(**{k._fields[axis]: own}) == here)
+            at = line.index(here)
+            for place, kind in enumerate(line):
+                if abs(place - at) == 1 or 0 < _distance(kind, here) <= 1:
+                    yield kind
+
+    def _look_into(self, kind: Kind) -> None:
+        """For serving, fewer and fewer replicas while they are as fast."""
+        grids = self._kinds[kind]
+        if self._brief.draft.training:
+            for grid in grids[:_GRIDS_OF_A_KIND]:
+                self._score(grid)
+            return
+        for grid in grids[1:]:
+            if self._score(grid).time_s > (1 + _ALIKE) * self._of_kind(kind).time_s:
+                return
+
+    def _of_kind(self, kind: Kind) -> _Score:
+        return self._score(self._kinds[kind][0])
+
+    def _score(self, grid: Grid) -> _Score:
+        if grid not in self.scores:
+            try:
+                brief = brief_on(self._brief, self._errand.blueprint, grid.devices)
+                pinned = {key: [value] for key, value in grid._asdict().items()}
+                if brief.draft.training:
+                    score = self._of_training(
+                        replace(brief, only=_sample(brief, grid) | brief.only | pinned)
+                    )
+                else:
+                    score = _of_serving(replace(brief, only=brief.only | pinned), grid.dp)
+            except ScenarioError as error:
+                self._refusals.append(error)
+                score = _Score(inf, inf)
+            self.scores[grid] = score
+        return self.scores[grid]
+
+    def _of_training(self, brief: Brief) -> _Score:
+        space = Space(brief)
+        ranking = Ranking(space, 1)
+        if not len(ranking.total_s):
+            self._refusals += [error for _, error in space.refusals]
+            return _Score(inf, inf)
+        fitting_s = ranking.total_s[ranking.fullness <= 1]
+        return _Score(max(0.0, ranking.fullness.min() - 1), float(fitting_s.min(initial=inf)))
+
+
+def _sample(brief: Brief, grid: Grid) -> dict[str, list[Any]]:
+    """Enough of a grid's plans to tell how good it is. Only a pipeline needs many microbatches."""
+    draft = brief.draft
+    training = draft.training_job().training
+    most = MOST_VALUES_IN_A_MICROBATCH // (training.seq_len // grid.cp * draft.model.hidden)
+    sizes = [each for each in divisors(training.global_batch // grid.dp) if each <= max(1, most)]
+    if grid.pp == 1:
+        return {"micro_batch": sorted({*sizes[:2], *sizes[-2:]}), "zero_stage": [1, 2, 3]}
+    return {"micro_batch": sizes[:3], "zero_stage": [1, 3], "schedule": ["1f1b", "interleaved"]}
+
+
+def _of_serving(brief: Brief, count: int) -> _Score:
+    scenario = next(replicas(brief, {None: None})).scenario(count)
+    inference = scenario.inference_job().inference
+    if inference.disaggregated:  # which has no closed form
+        outcome = job.simulate(scenario, Options(sizing=False))
+    else:
+        outcome = job.estimate(scenario, sizing=False)
+    rejected = outcome.requests.rejected if outcome.requests else 0
+    overflow = max(0.0, outcome.memory.peak_bytes / outcome.memory.capacity_bytes - 1)
+    time_s = time_of(outcome, usual_metric(scenario)) * (1 + rejected)
+    return _Score(overflow, inf if overflow else time_s)
+
+
+def _distance(kind: Kind, other: Kind) -> float:
+    """In doublings."""
+    widths = abs(log2(kind.tp / other.tp)) + abs(log2(kind.cp / other.cp))
+    return widths + abs(kind.depth - other.depth)

@@ -1,0 +1,170 @@
+"""How strongly the time follows each hardware figure."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from itertools import pairwise
+from math import log
+from typing import Any, NamedTuple
+
+from kelisim.errors import ScenarioError
+from kelisim.run.outcome import FORMAT, Outcome, Progress
+from kelisim.scenario.scenario import Scenario
+from kelisim.studies.design.links import used_links
+from kelisim.studies.design.probe import Played, Probe, probed, read_share
+from kelisim.studies.executors import as_finished
+
+_OF_ANY_DEVICE = (
+    "device.peak_flops",
+    "device.memory_bandwidth",
+    "device.vector_rate",
+    "device.sram_bandwidth",
+    "device.sram_capacity",
+    "device.shared_bytes_per_flop",
+    "device.kernel_overhead",
+    "cpu.thread_slowdown",
+    "power_cap",
+)
+_OF_LINK = {
+    "scale-up": ("scale_up.bandwidth", "scale_up.latency", "scale_up.launch_latency"),
+    "nic": ("nic.bandwidth", "nic.latency", "topology.bandwidth", "scale_up.launch_latency"),
+    "pcie": ("device.host_bandwidth", "pcie_switch.bandwidth"),
+}
+_LEAST_BEND, _BEND_SHARE = 0.03, 0.25
+
+
+@dataclass(frozen=True, kw_only=True)
+class Elasticity:
+    key: str
+    value: float
+    elasticity: float
+    """The change in the time's logarithm over that in the figure's: -1 is inverse proportion."""
+    lowered_s: float | None
+    raised_s: float | None
+    """None where the figure cannot go that way, and the elasticity is then of the other side."""
+    uneven: bool
+    """The two sides disagree: the time has a step or a bend here."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sensitivity:
+    format: int = FORMAT
+    scenario: Scenario
+    metric: str
+    time_s: float
+    step: float
+    figures: list[Elasticity]
+    """Largest first, whatever the sign."""
+    warnings: list[str]
+
+
+class _Change(NamedTuple):
+    probe: Probe
+    key: str
+    value: float
+
+
+def sensitivity(
+    scenario: Scenario,
+    step: float | str,
+    metric: str | None,
+    executor: Executor,
+    progress: Progress | None = None,
+) -> Sensitivity:
+    step = read_share(step, "step")
+    probe, own = probed(scenario, metric)
+    middle, values = probe.read(own), _values(own)
+    changes = [
+        _Change(probe, key, value * factor)
+        for key, value in values.items()
+        for factor in (1 - step, 1 + step)
+    ]
+    # A run that serves other requests is no measure of the same work.
+    times_s = {
+        place: run.time_s
+        for place, run in as_finished(executor, _play, changes, progress)
+        if run and run.rejected == middle.rejected
+    }
+    found = (
+        _elasticity(key, value, step, times_s.get(2 * at), middle.time_s, times_s.get(2 * at + 1))
+        for at, (key, value) in enumerate(values.items())
+    )
+    figures = sorted(filter(None, found), key=lambda each: -abs(each.elasticity))
+    uneven = [
+        f"the time has a step or a bend near this {each.key}: go by its two played times."
+        for each in figures
+        if each.uneven
+    ]
+    return Sensitivity(
+        scenario=scenario,
+        metric=probe.metric,
+        time_s=middle.time_s,
+        step=step,
+        figures=figures,
+        warnings=[*uneven, *own.warnings],
+    )
+
+
+def _values(own: Outcome) -> dict[str, float]:
+    """The figures that this run can depend on, and that its system has."""
+    system = own.scenario.system
+    values: dict[str, Any] = {}
+    for key in _keys(own):
+        part, _, name = key.rpartition(".")
+        values[key] = getattr(getattr(system, part) if part else system, name, None)
+    values["device.sram_bandwidth"] = system.device.sram_bytes_per_s
+    return {f"system.{key}": value for key, value in values.items() if value}
+
+
+def _keys(own: Outcome) -> Iterator[str]:
+    scenario, links = own.scenario, {link.name for link in own.links}
+    system = scenario.system
+    yield from _OF_ANY_DEVICE
+    yield from (key for link, keys in _OF_LINK.items() if link in links for key in keys)
+    if scenario.inference:
+        yield "device.memory_capacity"
+    if "pcie" in links and system.scale_up.over_pcie:
+        yield from ("scale_up.latency", "scale_up.launch_latency")
+    if "scale-up" in links and scenario.stack.collectives == "custom":
+        yield "scale_up.custom_latency"
+    if "scale-up" in links and system.scale_up.reduces:
+        yield "scale_up.switch_latency"
+    if "leaf uplink" in links:
+        yield "topology.oversubscription"
+    if "offload" in used_links(own):
+        yield "slow_memory.bandwidth"
+        if system.slow_memory.on_ssd:
+            yield from ("ssd.read_bandwidth", "ssd.write_bandwidth")
+        elif system.slow_memory.in_the_host:
+            yield from ("host_dram.bandwidth", "cpu.peak_flops")
+
+
+def _play(change: _Change) -> Played | None:
+    try:
+        return change.probe.play({change.key: change.value})
+    except ScenarioError:
+        return None
+
+
+def _elasticity(
+    key: str,
+    value: float,
+    step: float,
+    lowered_s: float | None,
+    own_s: float,
+    raised_s: float | None,
+) -> Elasticity | None:
+    times_s = {1 - step: lowered_s, 1.0: own_s, 1 + step: raised_s}
+    points = [(log(factor), log(time_s)) for factor, time_s in times_s.items() if time_s]
+    if len(points) < 2:
+        return None
+    spans = [(points[0], points[-1]), *pairwise(points)]
+    elasticity, *slopes = ((y1 - y0) / (x1 - x0) for (x0, y0), (x1, y1) in spans)
+    return Elasticity(
+        key=key,
+        value=value,
+        elasticity=elasticity,
+        lowered_s=lowered_s,
+        raised_s=raised_s,
+        uneven=max(slopes) - min(slopes) > max(_LEAST_BEND, _BEND_SHARE * abs(elasticity)),
+    )
