@@ -1,13 +1,13 @@
-"""A configuration as a file: its YAML, or a ZIP of that and the files it names.
+"""The files that are imported and exported.
 
-Either runs on the command line as it is, once unpacked.
+A configuration is its YAML, or a ZIP of that and the files it names. Either runs on the command
+line as it is, once unpacked.
 """
 
 import io
 import json
 import posixpath
 import re
-import tempfile
 import zipfile
 import zlib
 from contextlib import suppress
@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 
 from kelisim.documents import MOST_DOCUMENT_BYTES, decode, read_document
 from kelisim.errors import ScenarioError, echo
+from kelisim.models.huggingface import read_config
 from kelisim.scenario.loading import named_files
 from kelisim.units import format_bytes
-from kelisim.web import drafts, uploads
+from kelisim.web import drafts, uploads, yaml_text
 from kelisim.web.json_values import as_json_value
 from kelisim.web.settings import MOST_UPLOAD_BYTES
 from kelisim.web.store import Row, Store
@@ -32,6 +33,8 @@ class Unpacked(NamedTuple):
     name: str
     scenario: drafts.Given
     yaml: str
+    files: dict[str, bytes]
+    """To be kept as uploads, by path."""
 
 
 def pack(store: Store, configuration: Row) -> tuple[str, bytes]:
@@ -46,13 +49,12 @@ def pack(store: Store, configuration: Row) -> tuple[str, bytes]:
     return ".zip", content.getvalue()
 
 
-def unpack(store: Store, filename: str, content: bytes) -> Unpacked:
-    """The files in a ZIP that its scenario names become uploads."""
+def unpack(filename: str, content: bytes) -> Unpacked:
     if not content.startswith(b"PK\x03\x04"):
         return _read_scenario(filename, content)
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as bundle:
-            return _read_bundle(store, bundle)
+            return _read_bundle(bundle)
     except ScenarioError as error:
         raise error.in_file(filename) from None
     except _ZIP_FAULTS as error:
@@ -60,19 +62,28 @@ def unpack(store: Store, filename: str, content: bytes) -> Unpacked:
         raise ScenarioError(problem, file=filename) from None
 
 
-def read_file(filename: str, content: bytes) -> Any:
-    """As the command line would read a YAML, JSON or TOML file of this name."""
-    with tempfile.TemporaryDirectory(prefix="kelisim-") as folder:
-        path = Path(folder, uploads.safe_name(filename))
-        path.write_bytes(content[: MOST_DOCUMENT_BYTES + 1])
-        try:
-            return read_document(path)
-        except ScenarioError as error:
-            raise ScenarioError(error.problem, error.key, filename) from None
+def read_model(filename: str, content: bytes) -> str:
+    """A Hugging Face config, as the value of `model` would be typed."""
+    stem = PurePosixPath(filename).stem
+    try:
+        shape = read_config(_read_file(filename, content), "" if stem == "config" else stem)
+    except ScenarioError as error:
+        raise error.in_file(filename) from None
+    return yaml_text.line(as_json_value(shape.model))
+
+
+def _read_file(filename: str, content: bytes) -> Any:
+    """As the command line would read a YAML, JSON or TOML file. It needs a worker's folder."""
+    path = Path(uploads.safe_name(filename))
+    path.write_bytes(content[: MOST_DOCUMENT_BYTES + 1])
+    try:
+        return read_document(path)
+    except ScenarioError as error:
+        raise ScenarioError(error.problem, error.key, filename) from None
 
 
 def _read_scenario(filename: str, content: bytes) -> Unpacked:
-    scenario = as_json_value(read_file(filename, content))
+    scenario = as_json_value(_read_file(filename, content))
     if not isinstance(scenario, dict):
         raise ScenarioError(drafts.NOT_A_MAPPING, file=filename)
     text = decode(content, filename)
@@ -80,10 +91,10 @@ def _read_scenario(filename: str, content: bytes) -> Unpacked:
     if named := _NAME_LINE.match(text):
         with suppress(ValueError):
             name, text = as_json_value(json.loads(named[1])), text[named.end() :]
-    return Unpacked(name, scenario, text)
+    return Unpacked(name, scenario, text, {})
 
 
-def _read_bundle(store: Store, bundle: zipfile.ZipFile) -> Unpacked:
+def _read_bundle(bundle: zipfile.ZipFile) -> Unpacked:
     members = bundle.namelist()
     found = [name for name in members if posixpath.basename(name) == _SCENARIO]
     if len(found) != 1:
@@ -95,7 +106,8 @@ def _read_bundle(store: Store, bundle: zipfile.ZipFile) -> Unpacked:
         member = posixpath.normpath(posixpath.join(posixpath.dirname(found[0]), path))
         if member not in members:
             raise ScenarioError(f"{echo(path)} is not in this ZIP. Add it.", key)
-        kept = uploads.keep(store, member, _member(bundle, member))
+        content = _member(bundle, member)
+        unpacked.files[kept := uploads.path_of(member, content)] = content
         scenario = drafts.with_value(scenario, key, kept)
     return unpacked._replace(scenario=scenario)
 

@@ -14,6 +14,12 @@ Given = dict[str, Any]
 NOT_A_MAPPING = "must be a mapping with `model`, `system`, and `training` or `inference`."
 
 
+def revised(text: str, given: Given | None, edits: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    """What a page needs of a draft after its edits. `given` stands in for what `text` says."""
+    given = edited(read(text) if given is None else given, edits)
+    return {"yaml": written(given, text), "scenario": given, "typed": dict(typed_values(given))}
+
+
 def read(text: str) -> Given:
     given = as_json_value(parse_yaml(text))
     if not isinstance(given, dict | None):

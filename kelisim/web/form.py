@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BeforeValidator
@@ -23,6 +23,9 @@ Widget = Literal["text", "choice", "flag", "choices", "section", "list", "scenar
 _COMMON = {
     "": "model stack duration",
     "system": "preset device devices devices_per_node nic topology",
+    "model": "layers hidden ffn heads kv_heads vocab experts top_k",
+    "device": "peak_flops memory_bandwidth memory_capacity logic_node dram die_area power price",
+    "nic": "bandwidth per_node",
     "parallel": "tp pp dp cp ep",
     "training": "seq_len global_batch micro_batch schedule virtual_stages recompute precision "
     "zero_stage sequence_parallel",
@@ -38,6 +41,7 @@ _LABELS = {
     "dp": "Data (DP)",
     "cp": "Context (CP)",
     "ep": "Expert (EP)",
+    "scale_up": "Scale-up links",
     "seq_len": "Sequence length",
     "requests": "Request trace",
     "parallel": "Parallel plan",
@@ -110,6 +114,11 @@ def controls_of(section: type[Section], catalog: Catalog, parent: str = "") -> l
 def plan_controls(catalog: Catalog) -> list[Control]:
     """A plan's type leaves its `system` to that of a scenario."""
     system = _control("system", Scenario.model_fields["system"], False, catalog)
+    inner = [
+        replace(each, description="In the whole system.") if each.key == "devices" else each
+        for each in system.controls
+    ]
+    system = replace(system, controls=inner)
     return [system if each.key == "system" else each for each in controls_of(Plan, catalog)]
 
 
@@ -127,7 +136,7 @@ def _control(key: str, info: FieldInfo, common: bool, catalog: Catalog) -> Contr
     return Control(
         key=key,
         label=_label(key),
-        description=_DESCRIPTIONS.get(key) or info.description or "",
+        description=_DESCRIPTIONS.get(key) or (info.description or "").replace("`", ""),
         common=common,
         required=info.is_required(),
         default=_typed(info.default, info) if plain_default and not told else "",
@@ -212,7 +221,7 @@ def _with_unit(value: float, dimension: units.Dimension) -> str:
     if dimension.name in _FORMATS:
         return _FORMATS[dimension.name](value)
     scales = sorted(dimension.units.items(), key=lambda unit: -unit[1])
-    unit, scale = next((each for each in scales if each[1] <= value), scales[-1])
+    unit, scale = next((each for each in scales if 2 * each[1] <= value), scales[-1])
     return f"{value / scale:.4g} {unit}"
 
 

@@ -3,8 +3,12 @@
 import json
 from typing import Any
 
-from kelisim.documents import MOST_LEVELS, _parse_json, check_size
+from kelisim.documents import MOST_DOCUMENT_BYTES, MOST_LEVELS, _parse_json, check_size
 from kelisim.errors import ScenarioError
+from kelisim.units import format_bytes
+
+_MOST_BYTES = 2 * MOST_DOCUMENT_BYTES
+_ENCODER = json.JSONEncoder(allow_nan=False, ensure_ascii=False)
 
 
 def read_json(data: bytes) -> Any:
@@ -19,9 +23,16 @@ def read_json(data: bytes) -> Any:
 
 def as_json_value(document: Any) -> Any:
     check_size(document)
+    text = bytearray()
     try:
-        return json.loads(json.dumps(document, allow_nan=False, ensure_ascii=False).encode())
+        for part in _ENCODER.iterencode(document):
+            text += part.encode()
+            if len(text) > _MOST_BYTES:
+                break
     except (TypeError, ValueError):
         raise ScenarioError(
             "holds something other than text, finite numbers, lists and mappings. Remove it."
         ) from None
+    if len(text) > _MOST_BYTES:
+        raise ScenarioError(f"comes to more than {format_bytes(_MOST_BYTES)}. Remove some aliases.")
+    return json.loads(text)

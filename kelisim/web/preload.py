@@ -12,6 +12,6 @@ for _job in ("training", "inference"):
     tasks.preview(_given, SHIPPED, lambda _: lambda *_: None)
 kelisim.simulate(kelisim.load(_given, {"inference.output_len": 2}))
 # A worker runs the server's main script again, as far as its imports.
-for _module in ("cli.main", "export.perfetto", "export.report.played"):
+for _module in ("cli.main", "web.bundles", "export.perfetto", "export.report.played"):
     import_module(f"kelisim.{_module}")
 gc.freeze()  # or every collection would walk, and so copy, all that a fork inherited

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from functools import partial
 from http import HTTPStatus
@@ -12,13 +12,10 @@ from typing import Any
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
-from kelisim.api import lifetime
 from kelisim.errors import ScenarioError
-from kelisim.scenario.loading import named_files
-from kelisim.studies.values import read_values
 from kelisim.web import messages, tasks, uploads
 from kelisim.web.confinement import Fault, News, Task
-from kelisim.web.drafts import Given, with_value
+from kelisim.web.drafts import Given
 from kelisim.web.refusals import Refusal, described
 from kelisim.web.settings import MOST_QUICK_S, Settings
 from kelisim.web.store import Store
@@ -54,8 +51,17 @@ class Service:
     async def ask(
         self, workers: Workers, task: Callable[..., Any], given: Any, client: Request
     ) -> Any:
-        """Wait for a task on a scenario or a new job. It is dropped if the client goes away."""
+        """The answer of a task on a scenario or a new job."""
         ticket = await run_in_threadpool(self._ticket, task, given)
+        return await self._wait_for(workers, ticket, client)
+
+    async def parse(self, function: Callable[..., Any], *arguments: Any, client: Request) -> Any:
+        """Call a function in a worker: users' YAML and ZIPs can take long, and much memory."""
+        ticket = Ticket(partial(tasks.call, function, arguments), [])
+        return await self._wait_for(self.quick, ticket, client)
+
+    async def _wait_for(self, workers: Workers, ticket: Ticket, client: Request) -> Any:
+        """The task is dropped if the client goes away."""
         workers.check_room()
         workers.submit(ticket)
         answer, gone = asyncio.wrap_future(ticket.answer), asyncio.create_task(client.receive())
@@ -87,13 +93,9 @@ class Service:
         return ticket.news if ticket else None
 
     def _ticket(self, task: Callable[..., Any], given: Given | messages.NewJob) -> Ticket:
-        for scenario in [given] if isinstance(given, dict) else _scenarios_in(given):
-            uploads.refuse_other_files(self.store, scenario, named_files(scenario))
-        if isinstance(given, messages.NewLifetime):
-            uploads.refuse_other_files(self.store, given.plan, lifetime.named_files(given.plan))
         document = given if isinstance(given, dict) else given.model_dump()
         paths = uploads.mentioned(self.store, document)
-        return Ticket(partial(task, given, self.settings.catalog), paths)
+        return Ticket(partial(tasks.on_uploads, task, given, paths, self.settings.catalog), paths)
 
     def _start_comparison(self, asked: messages.NewComparison) -> int:
         runs = [self.store.job(id) for id in asked.runs]
@@ -108,14 +110,19 @@ class Service:
         results = [self.store.output(id, tasks.RESULT) for id in asked.runs]
         task: Task = partial(tasks.compare, list(zip(names, results, strict=True)))
         summary = f"Runs {', '.join(map(str, asked.runs[:-1]))} and {asked.runs[-1]}"
-        return self._start(self.quick, Ticket(task, []), asked, summary)
+        name = f"{names[0]} against {', '.join(names[1:])}"[: messages.MOST_NAME_LENGTH]
+        return self._start(self.quick, Ticket(task, []), asked, summary, name)
 
-    def _start(self, workers: Workers, ticket: Ticket, asked: messages.NewJob, summary: str) -> int:
+    def _start(
+        self, workers: Workers, ticket: Ticket, asked: messages.NewJob, summary: str, name: str = ""
+    ) -> int:
+        """`name` is for a job that neither has one nor belongs to a configuration."""
         workers.check_room()
-        request, name = asked.model_dump(exclude_unset=True), asked.name
-        if not name and (configuration := request.get("configuration")):
+        request = asked.model_dump(exclude_unset=True)
+        if configuration := request.get("configuration"):
             name = self.store.configuration(configuration)["name"]
-        id = self.store.add_job(name or summary, request, summary, VERSION)
+        name = asked.name or name or summary[: messages.MOST_NAME_LENGTH]
+        id = self.store.add_job(name, request, summary, VERSION)
         ticket.on_start = partial(self.store.start_job, id)
         self._unfinished[id] = ticket
         workers.submit(ticket)
@@ -135,12 +142,3 @@ class Service:
             self.store.end_job(id, "failed", error=problem)
         finally:
             del self._unfinished[id]
-
-
-def _scenarios_in(asked: messages.NewJob) -> Iterator[Mapping[str, Any]]:
-    """Whole ones, and the parts that a study would lay over them."""
-    yield getattr(asked, "scenario", {})
-    for option in ("vary", "only"):
-        for key, values in read_values(getattr(asked, option, {}), option).items():
-            for full in (key, f"training.{key}") if option == "only" else (key,):
-                yield from (with_value({}, full, value) for value in values)

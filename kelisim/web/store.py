@@ -96,7 +96,7 @@ class Store:
                 raise Refusal(
                     HTTPStatus.CONFLICT,
                     "this configuration was changed elsewhere meanwhile. "
-                    "Save yours as a copy, or open it again.",
+                    "Save yours as a copy, or discard it.",
                 )
             return self._rows(
                 "UPDATE configurations SET name = ?, scenario = ?, yaml = ?, summary = ?, "

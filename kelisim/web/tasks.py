@@ -1,7 +1,8 @@
 """What workers are asked to do. The last argument of each is the worker's `Stage`."""
 
 import json
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +12,6 @@ from kelisim.api.lifetime import load_plan
 from kelisim.api.reports import report_of
 from kelisim.catalog import Catalog
 from kelisim.errors import ScenarioError
-from kelisim.export.figure_names import length_of
 from kelisim.export.report.parts import Headline, Report
 from kelisim.export.requests_csv import write_requests
 from kelisim.export.sweep_files import write_rows
@@ -20,21 +20,39 @@ from kelisim.scenario.loading import as_written
 from kelisim.scenario.scenario import Scenario
 from kelisim.studies import compare as comparing
 from kelisim.studies.figures import figures_of
-from kelisim.studies.search.brief import read_brief
+from kelisim.studies.search.brief import draft_of, read_brief
+from kelisim.studies.sweep import Point, grid_of
 from kelisim.studies.values import read_values
-from kelisim.units import DAY_S
 from kelisim.web.confinement import Stage, without_folder
-from kelisim.web.drafts import Given
+from kelisim.web.drafts import Given, written
 from kelisim.web.form import values_in_force
-from kelisim.web.messages import NewLifetime, NewRun, NewSearch, NewSweep
+from kelisim.web.messages import NewJob, NewLifetime, NewRun, NewSearch, NewSweep
 from kelisim.web.refusals import described
+from kelisim.web.uploads import refuse_other_files
 
 RESULT, REPORT, TRACE, TABLE = "result.json", "report.json", "trace.pftrace.gz", "table.csv"
+_MOST_POINTS_CHECKED = 200
 
 
 class Finished(NamedTuple):
     outputs: dict[str, bytes]
     figures: Mapping[str, float]
+
+
+def call(function: Callable[..., Any], arguments: Sequence[Any], _: Stage) -> Any:
+    return function(*arguments)
+
+
+def on_uploads(
+    task: Callable[..., Any],
+    given: Given | NewJob,
+    paths: list[str],
+    catalog: Catalog,
+    stage: Stage,
+) -> Any:
+    """Do a task that names no files but the uploads at `paths`."""
+    refuse_other_files(given, paths, catalog)
+    return task(given, catalog, stage)
 
 
 def simulate(given: Given, catalog: Catalog, _: Stage) -> bytes:
@@ -60,6 +78,15 @@ def check(given: Given, catalog: Catalog, _: Stage) -> str:
     scenario = kelisim.load(given, catalog=catalog)
     machine = f"{scenario.system.devices:,} x {scenario.system.device.name}"
     return f"{job_of(scenario)} {scenario.model.name} on {machine}"
+
+
+def check_configuration(like: str, given: Given, catalog: Catalog, stage: Stage) -> dict[str, Any]:
+    """What the store keeps of a scenario."""
+    return {
+        "scenario": given,
+        "summary": check(given, catalog, stage),
+        "yaml": written(given, like),
+    }
 
 
 def job_of(scenario: Scenario) -> str:
@@ -101,10 +128,23 @@ def search(asked: NewSearch, catalog: Catalog, stage: Stage) -> Finished:
 
 
 def check_sweep(asked: NewSweep, catalog: Catalog, _: Stage) -> str:
-    as_written(asked.scenario, catalog=catalog)
-    if not (values := read_values(asked.vary, "vary")):
-        raise ScenarioError("nothing is varied. Give a key and values: parallel.tp=2,4.", "vary")
+    origin, values = as_written(asked.scenario, catalog=catalog), read_values(asked.vary, "vary")
+    if math.prod(map(len, values.values())) <= _MOST_POINTS_CHECKED:
+        faults = [_fault(point) for point in grid_of(origin, values, (), None).points]
+        # As in the sweep itself, only what is wrong at every point is wrong with the whole.
+        if faults[0] and all(str(fault) == str(faults[0]) for fault in faults):
+            raise faults[0]
     return f"Over {' and '.join(values)}"
+
+
+def _fault(point: Point | ScenarioError) -> ScenarioError | None:
+    if isinstance(point, ScenarioError):
+        return point
+    try:
+        draft_of(point.origin)
+    except ScenarioError as error:
+        return error
+    return None
 
 
 def sweep(asked: NewSweep, catalog: Catalog, stage: Stage) -> Finished:
@@ -141,12 +181,12 @@ def lifetime(asked: NewLifetime, catalog: Catalog, stage: Stage) -> Finished:
 def preview_plan(asked: NewLifetime, catalog: Catalog, _: Stage) -> dict[str, Any]:
     loaded = load_plan(asked.plan, catalog=catalog)
     plan, system = loaded.plan, loaded.system
-    life = f"for {length_of((plan.duration or 0) / DAY_S)}"
+    values = dict(values_in_force(plan)) | dict(values_in_force(system, "system."))
+    life = f"for {values['duration']}"
     parts = [Headline("System", f"{system.devices:,} x {system.device.name}", life)]
     for workload in plan.workloads:
         scenario, devices = workload.scenario, f"{workload.devices:,} devices"
         parts.append(Headline(workload.name, devices, f"{job_of(scenario)} {scenario.model.name}"))
-    values = dict(values_in_force(plan)) | dict(values_in_force(system, "system."))
     report = Report("", headline=parts, warnings=loaded.warnings)
     return dict(json.loads(_compact({"values": values, "report": report.to_dict()})))
 

@@ -47,7 +47,7 @@ class Ticket:
     on_start: Callable[[], None] = lambda: None
     news: News | None = None
     cancelled: bool = False
-    answer: Future[Any] = field(init=False)
+    answer: Future[Any] = field(default_factory=Future)
 
     def cancel(self) -> None:
         self.cancelled = True

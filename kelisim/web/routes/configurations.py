@@ -1,5 +1,6 @@
 """Named scenarios."""
 
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -46,7 +47,11 @@ async def import_configuration(
     filename: Filename, content: Content, service: Served, request: Request
 ) -> Row:
     """From a scenario file, or a ZIP of `scenario.yaml` and the files that it names."""
-    name, scenario, yaml = await run_in_threadpool(bundles.unpack, service.store, filename, content)
+    name, scenario, yaml, files = await service.parse(
+        bundles.unpack, filename, content, client=request
+    )
+    for path, file in files.items():
+        await run_in_threadpool(service.store.add_upload, path, file)
     name = name[:MOST_NAME_LENGTH] if name.strip() else "Imported"
     try:
         given = NewConfiguration(name=name, scenario=scenario, yaml=yaml)
@@ -92,6 +97,5 @@ def export_configuration(id: Id, service: Served) -> Response:
 async def _checked(
     scenario: drafts.Given, like: str, service: Service, request: Request
 ) -> dict[str, Any]:
-    summary = await service.ask(service.quick, tasks.check, scenario, request)
-    yaml = await run_in_threadpool(drafts.written, scenario, like)
-    return {"scenario": scenario, "yaml": yaml, "summary": summary}
+    check = partial(tasks.check_configuration, like)
+    return dict(await service.ask(service.quick, check, scenario, request))

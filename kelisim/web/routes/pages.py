@@ -2,19 +2,16 @@
 
 from collections.abc import Awaitable
 from functools import cache
-from pathlib import PurePosixPath
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Request, Response
 from pydantic import BaseModel, Field
 
 from kelisim.errors import ScenarioError
-from kelisim.models.huggingface import read_config
 from kelisim.scenario.scenario import Scenario
-from kelisim.web import bundles, drafts, messages, tasks, yaml_text
+from kelisim.web import bundles, drafts, messages, tasks
 from kelisim.web.examples import Example, read_example_plan, read_examples
 from kelisim.web.form import Control, controls_of, plan_controls
-from kelisim.web.json_values import as_json_value
 from kelisim.web.refusals import described
 from kelisim.web.routes.common import TAKES_A_FILE, Content, Filename, Id, Served
 from kelisim.web.service import VERSION, Service
@@ -79,15 +76,13 @@ def _setup(service: Service) -> Setup:
 
 
 @router.post("/draft")
-def edit_draft(edit: Edit) -> Draft:
+async def edit_draft(edit: Edit, service: Served, request: Request) -> Draft:
     """Read the YAML, and make the form's edits to it."""
     try:
-        given = drafts.read(edit.yaml) if edit.scenario is None else edit.scenario
-        given = drafts.edited(given, edit.edits)
+        arguments = edit.yaml, edit.scenario, edit.edits
+        return Draft(**await service.parse(drafts.revised, *arguments, client=request))
     except ScenarioError as error:
         return Draft(yaml=edit.yaml, error=_problem(error))
-    yaml = drafts.written(given, edit.yaml)
-    return Draft(yaml=yaml, scenario=given, typed=dict(drafts.typed_values(given)))
 
 
 @router.post("/preview")
@@ -115,14 +110,11 @@ async def _previewed(asking: Awaitable[dict[str, Any]]) -> Preview:
 
 
 @router.post("/model", openapi_extra=TAKES_A_FILE)
-def read_model(filename: Filename, content: Content) -> Typed:
+async def read_model(
+    filename: Filename, content: Content, service: Served, request: Request
+) -> Typed:
     """A Hugging Face config, as the value of `model`."""
-    stem = PurePosixPath(filename).stem
-    try:
-        shape = read_config(bundles.read_file(filename, content), "" if stem == "config" else stem)
-        return Typed(typed=yaml_text.line(as_json_value(shape.model)))
-    except ScenarioError as error:
-        raise error.in_file(filename) from None
+    return Typed(typed=await service.parse(bundles.read_model, filename, content, client=request))
 
 
 @router.get("/report/{id:int}", response_model=dict[str, Any])

@@ -33,4 +33,5 @@ def upload(filename: Filename, content: Content, service: Served) -> Upload:
     """Keep a request trace, a schedule or a model's config, for scenarios to name by its path."""
     if not content:
         raise ScenarioError("is empty. Send the file as the body.", file=filename)
-    return Upload(path=uploads.keep(service.store, filename, content))
+    service.store.add_upload(path := uploads.path_of(filename, content), content)
+    return Upload(path=path)

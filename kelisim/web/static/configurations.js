@@ -1,14 +1,15 @@
 // The first page: what is saved, and examples to start from.
 
-import { get, patch, post, remove } from "./api.js";
+import { follow, get, patch, post, remove, unfinished } from "./api.js";
 import { askName, button, dialog, fileButton, fill, go, h, heading, when } from "./dom.js";
 import { openUnsaved } from "./editor.js";
 import { outcome, startJob } from "./jobs.js";
 
 export async function configurationsPage({ root, signal, setup, refresh }) {
-  const [saved, jobs] = await Promise.all([get("/configurations", signal), get("/jobs", signal)]);
+  const saved = await get("/configurations", signal);
   saved.sort((a, b) => b.updated.localeCompare(a.updated));
-  const rows = saved.map((each) => row(each, latestRun(each, jobs), refresh));
+  const outcomes = new Map(saved.map((each) => [each, h("div.outcome")]));
+  const rows = saved.map((each) => row(each, outcomes.get(each), refresh));
   fill(
     root,
     heading(
@@ -23,6 +24,10 @@ export async function configurationsPage({ root, signal, setup, refresh }) {
     h("h2", {}, "Start from an example"),
     h("div.examples", {}, setup.examples.map(example)),
   );
+  await follow("/jobs", signal, (jobs) => {
+    for (const [configuration, node] of outcomes) showRun(node, latestRun(configuration, jobs));
+    return jobs.some(unfinished);
+  });
 }
 
 /** Only a run of the scenario as it is now speaks for it. */
@@ -31,7 +36,15 @@ function latestRun({ id, scenario }, jobs) {
   return jobs.findLast((job) => job.configuration === id && job.kind === "run" && same(job));
 }
 
-function row(configuration, run, refresh) {
+function showRun(node, run) {
+  const state = run?.state ?? "none";
+  if (node.dataset.state === state) return;
+  node.dataset.state = state;
+  const link = run && h("a", { href: `#/jobs/${run.id}`, title: "Its latest run" }, outcome(run));
+  fill(node, link ?? h("span.muted", {}, "Not run yet"));
+}
+
+function row(configuration, latest, refresh) {
   const { id, name, summary, scenario, yaml, updated } = configuration;
   const path = `/configurations/${id}`;
   const rename = () =>
@@ -53,9 +66,7 @@ function row(configuration, run, refresh) {
       h("a.name", { href: `#${path}` }, name),
       h("p.muted", {}, summary, " · ", when(updated)),
     ),
-    run
-      ? h("a.outcome", { href: `#/jobs/${run.id}`, title: "Its latest run" }, outcome(run))
-      : h("span.outcome.muted", {}, "Not run yet"),
+    latest,
     h(
       "div.actions",
       {},

@@ -100,7 +100,7 @@ export class Draft extends EventTarget {
       : await post(this.previewPath, this.scenario, this.#check.signal);
     this.error = error;
     this.valid = Object.keys(values).length > 0;
-    if (this.valid) Object.assign(this, { values, report });
+    Object.assign(this, { values, report });
     this.dispatchEvent(new Event("checked"));
   }
 }

@@ -91,7 +91,7 @@ function section(draft, key, control) {
       const usual = !value && draft.values[inner];
       if (usual) return [value, defaultLabel(usual)];
       if (isMapping(given) && !value) return [value, given.label ?? "Your own figures"];
-      return [value, value && !control.required ? "Default" : "None"];
+      return [value, "Not set"];
     },
   );
 }

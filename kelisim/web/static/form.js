@@ -124,13 +124,13 @@ export class Form {
     const [common, rest] = [true, false].map((is) => controls.filter((c) => c.common === is));
     if (!common.length) return this.#grid(rest, parent);
     const given = () => rest.filter(({ key }) => parent + key in this.draft.typed).length;
-    const count = this.#count(`${parent}…`, given);
+    const count = this.#count(`${parent}(more)`, given);
     const more = h("details.more", {}, h("summary", {}, "More settings", count));
     more.append(this.#grid(rest, parent));
     return [this.#grid(common, parent), rest.length > 0 && more];
   }
 
-  /** A badge that says how many keys are set in what is folded away. */
+  /** A badge that says how many keys are set in what is folded away. Its name is no key's. */
   #count(name, given) {
     const node = h("span.count");
     this.#place(name, node, () => (node.textContent = given() ? `${given()} set` : ""));
@@ -138,7 +138,7 @@ export class Form {
   }
 
   #countUnder(key, { shorthand }) {
-    return this.#count(`${key}.…`, () => {
+    return this.#count(`${key} (all)`, () => {
       const given = this.draft.valueAt(key);
       if (given === null) return 0;
       const keys = typeof given === "object" ? Object.keys(given) : [];
@@ -183,7 +183,7 @@ export class Form {
   #figures(key, control) {
     const title = h("h3", {}, `${control.label}: figures`);
     const lead = h("p.help", {}, "Grey figures are in force. Type over one to change it.");
-    const grid = this.#grid(control.controls, `${key}.`);
+    const grid = this.#grids(control.controls, `${key}.`);
     const panel = h("div.panel", { hidden: true }, title, lead, grid);
     panel.show = (open) => {
       panel.hidden = !open;
@@ -217,7 +217,7 @@ export class Form {
     const show = () => {
       if (shape === (shape = given().map(isMapping).join())) return;
       for (const each of this.#places.keys()) {
-        if (each.startsWith(`${key}.`) && each !== `${key}.…`) this.#places.delete(each);
+        if (each.startsWith(`${key}.`)) this.#places.delete(each);
       }
       fill(items, given().map((item, at) => this.#item(key, at, item, control, given().length)));
     };
@@ -242,7 +242,7 @@ export class Form {
 }
 
 function helpOf({ description, example }) {
-  return description.replaceAll("`", "") + (example && ` Write it like ${example}.`);
+  return description + (example && ` Write it like ${example}.`);
 }
 
 function unfold(node) {

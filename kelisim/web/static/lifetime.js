@@ -35,6 +35,7 @@ export async function lifetimePage({ root, signal, setup, refresh }) {
     button("Run", play, ".primary"),
   );
   head.classList.add("pinned");
+  root.classList.add("plan");
   fill(root, head, bench.node);
   await bench.start();
 }

@@ -18,7 +18,7 @@ export function askSearch({ job, play }) {
   const top = h("input", { type: "number", min: 1, max: 100, value: 5, required: true });
   const price = h("input", { type: "number", min: 0, step: "any" });
   const [only, onlyField] = limits(job);
-  const devicesHelp = training ? "Default: the configuration's." : "Default: the fewest that do.";
+  const devicesHelp = training ? "Default: the configuration's." : "Default: the fewest that meet the SLO.";
   dialog({
     title: training ? "Search for the best plans" : "Search for the cheapest deployments",
     lead: "The model, the hardware and the load stay as they are. The parallel plan is searched.",
