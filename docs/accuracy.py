@@ -59,4 +59,4 @@ if __name__ == "__main__":
     figures = "\n".join(_lines(json.loads(Path(sys.argv[1]).read_text(encoding="utf-8"))))
     text = PAGE.read_text(encoding="utf-8")
     PAGE.write_text(_FIGURES.sub(lambda m: f"{m[1]}{figures}\n\n{m[2]}", text), encoding="utf-8")
-    photograph(Path(sys.argv[2]), PLOT, _PANELS, _PANELS)
+    photograph(Path(sys.argv[2]), PLOT, f"{_PANELS} h2", _PANELS)

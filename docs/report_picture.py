@@ -14,7 +14,7 @@ import kelisim
 DOCS = Path(__file__).resolve().parent
 SCENARIO = DOCS.parent / "examples" / "gpt3-175b.yaml"
 PICTURE = DOCS / "images" / "report.png"
-_WIDTH_PX, _MARGIN_PX = 1280, 16
+_WIDTH_PX, _MARGIN_PX = 1280, 11
 
 
 def photograph(report: Path, picture: Path, first: str, last: str) -> None:
@@ -28,6 +28,7 @@ def photograph(report: Path, picture: Path, first: str, last: str) -> None:
             "[...document.querySelectorAll('.kr-plot')].every("
             "plot => plot.data || plot.getBoundingClientRect().top > innerHeight)"
         )
+        page.add_style_tag(content=".modebar-container { display: none; }")
         above, below = (page.locator(each).bounding_box() for each in (first, last))
         top, bottom = max(0, above["y"] - _MARGIN_PX), below["y"] + below["height"] + _MARGIN_PX
         page.screenshot(

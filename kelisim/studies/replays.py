@@ -18,9 +18,12 @@ def gaps_of(result: Outcome, progress: Progress | None = None) -> Gaps:
     layout = Layout(Machine(result.scenario))
     step = TrainingStep(layout, fold=options.fold)
     breakdown = Breakdown(step.play())
+    causes = training_gaps.causes(layout, step, breakdown, options)
+    if progress:
+        progress(1, 1)
     return Gaps(
         total_s=breakdown.timeline.total_s,
-        causes=training_gaps.causes(layout, step, breakdown, options),
+        causes=causes,
         critical_path=[],
         traffic=result.traffic,
         suggestions=[],

@@ -49,7 +49,8 @@ def _headline(labels: Sequence[str], figures: Mapping[str, Sequence[Any]]) -> It
     for at, label in enumerate(labels):
         own = {name: values[at] for name, values in figures.items() if values[at] is not None}
         first, *others = leading(own)
-        note = ", ".join(f"{named(f).label} {shown_with_unit(f, own[f])}" for f in others[:1])
+        second = (f"{named(f).label} {shown_with_unit(f, own[f])}" for f in others[:1])
+        note = "; ".join([named(first).label, *second])
         if own.get("fits") is False:
             yield Headline(label, shown_with_unit(first, own[first]), "does not fit", "bad")
         else:

@@ -23,7 +23,7 @@ def report(result: Outcome, gaps: Gaps | None = None) -> Report:
     return Report(
         result.scenario.title,
         _subtitle(result),
-        [*headline, *(_largest_gap(gaps) if gaps else ())],
+        [*headline, *(_largest_gap(result, gaps) if gaps else ())],
         result.warnings,
         sections,
     )
@@ -94,8 +94,10 @@ def _common(result: Outcome) -> Iterator[Headline]:
     )
 
 
-def _largest_gap(gaps: Gaps) -> Iterator[Headline]:
+def _largest_gap(result: Outcome, gaps: Gaps) -> Iterator[Headline]:
     for cause in gaps.causes[:1]:
         gain = f"{format_time(cause.gain_s)} ({cause.gain_s / gaps.total_s:.1%}) shorter without it"
+        if result.scenario.inference:  # arrivals may set its length, whatever the devices gain
+            gain = f"{cause.time_s / gaps.total_s:.1%} of a device's time"
         label = time_key(cause.cause).label
         yield Headline("Largest gap", label[0].upper() + label[1:], gain)

@@ -43,8 +43,10 @@ def kernel_section(result: Outcome) -> Section:
         charts.append(_streaming(streaming, scenario.system.device.memory_bandwidth))
     columns = ["kernel", "share", "bound by", "calls", "each", "arithmetic", "main memory", "shape"]
     rows = [_row(point) for point in points]
+    note = "Steps vary in size: a row is the mean call, with the shape that took most time."
+    note = note if scenario.inference else ""
     tables = [
-        Table("Those that take most time", columns, rows[:_LISTED], "nrnrrrrn"),
+        Table("Those that take most time", columns, rows[:_LISTED], "nrnrrrrn", note),
         Table(
             f"The other {len(rows) - _LISTED:,}", columns, rows[_LISTED:], "nrnrrrrn", folded=True
         ),

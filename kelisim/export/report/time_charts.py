@@ -97,6 +97,8 @@ def gap_section(result: Outcome, gaps: Gaps) -> Section:
     notes = [warning for warning in gaps.warnings if warning not in result.warnings]
     if format_time(gaps.total_s) != format_time(result.total_s):
         notes.append(f"These come from folded runs, which take {format_time(gaps.total_s)}.")
+    if (job := result.scenario.inference) and (job.rate or job.speedup):
+        notes.append("Arrivals set this run's length, so a gain shows mostly in the latency.")
     if not gaps.causes:
         notes.append("No device ever waits.")
     causes = [

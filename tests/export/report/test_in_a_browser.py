@@ -23,7 +23,7 @@ pytestmark = [
 def opened(tmp_path_factory):
     """The page, and all that it has requested or logged."""
     path = tmp_path_factory.mktemp("report") / "report.html"
-    scenario = small(name=NAME, parallel__pp=2, training__global_batch=200)
+    scenario = small(name=NAME, model__layers=2, parallel__pp=2, training__global_batch=150)
     kelisim.write_report(kelisim.simulate(scenario), path)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(

@@ -119,10 +119,12 @@ def test_axes_have_units(training, serving):
 def test_a_report_is_plain_json_that_plotly_accepts(training, serving):
     from plotly.graph_objects import Figure
 
-    for report in (training, serving):
+    charts = {}
+    for report in (serving, training):
         assert json.loads(json.dumps(report.to_dict(), allow_nan=False)) == report.to_dict()
-        for chart in charts_in(report).values():
-            assert len(Figure(chart["figure"]).data) == len(chart["figure"]["data"])
+        charts |= charts_in(report)
+    for chart in charts.values():
+        assert len(Figure(chart["figure"]).data) == len(chart["figure"]["data"])
 
 
 def test_an_estimates_report_plays_nothing_and_imports_nothing_heavy():
