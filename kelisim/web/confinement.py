@@ -100,7 +100,7 @@ def _limit_memory(most_bytes: int) -> None:
 def _limit_files(folder: Path) -> None:
     """However a path got into a task, nothing opens but its own folder and installed code."""
     installed = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
-    allowed = [Path(each).resolve() for each in (folder, *kelisim.__path__, *installed)]
+    allowed = [Path(each).resolve() for each in (str(folder), *kelisim.__path__, *installed)]
 
     def check(event: str, arguments: tuple[Any, ...]) -> None:
         if event != "open" or isinstance(arguments[0], int):

@@ -1,7 +1,7 @@
 """The form, worked out from the scenario's types and the catalogue, so that it has every key."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args, get_origin
 
@@ -69,7 +69,7 @@ _PLAN_TIME = units.Dimension(
     "30 min or 90 days",
     {unit: units.TIME.units[unit] for unit in ("s", "min", "h", "days", "years")},
 )
-_FORMATS = {
+_FORMATS: dict[str, Callable[[float], str]] = {
     units.SIZE.name: units.format_memory,
     units.BANDWIDTH.name: units.format_bandwidth,
     units.TIME.name: units.format_time,
@@ -150,7 +150,8 @@ def _widget(key: str, info: FieldInfo, catalog: Catalog) -> dict[str, Any]:
     if key == "scenario":
         return {"widget": "scenario"}
     types = list(_parts(info.annotation))
-    several = tuple in map(get_origin, types)
+    origins = {get_origin(each) for each in types}
+    several = tuple in origins
     words = [Choice(value=str(w)) for t in types if get_origin(t) is Literal for w in get_args(t)]
     section = next((t for t in types if isinstance(t, type) and issubclass(t, Section)), None)
     if section and int not in types:
@@ -176,7 +177,7 @@ def _widget(key: str, info: FieldInfo, catalog: Catalog) -> dict[str, Any]:
         return {"widget": "choices" if several else "choice", "choices": words}
     if str in types and (kind := KINDS.get(f"{key}s")):
         return {"widget": "choice", "choices": _entries(kind, catalog)}
-    return {"widget": "text", "choices": [] if dict in map(get_origin, types) else words}
+    return {"widget": "text", "choices": [] if dict in origins else words}
 
 
 def _parts(annotation: Any) -> Iterator[Any]:

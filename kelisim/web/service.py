@@ -64,7 +64,7 @@ class Service:
         """The task is dropped if the client goes away."""
         workers.check_room()
         workers.submit(ticket)
-        answer, gone = asyncio.wrap_future(ticket.answer), asyncio.create_task(client.receive())
+        answer, gone = asyncio.wrap_future(ticket.answer), asyncio.ensure_future(client.receive())
         try:
             await asyncio.wait([answer, gone], return_when=asyncio.FIRST_COMPLETED)
             if not answer.done() or answer.cancelled():

@@ -187,7 +187,7 @@ def preview_plan(asked: NewLifetime, catalog: Catalog, _: Stage) -> dict[str, An
     for workload in plan.workloads:
         scenario, devices = workload.scenario, f"{workload.devices:,} devices"
         parts.append(Headline(workload.name, devices, f"{job_of(scenario)} {scenario.model.name}"))
-    report = Report("", headline=parts, warnings=loaded.warnings)
+    report = Report("", headline=parts)
     return dict(json.loads(_compact({"values": values, "report": report.to_dict()})))
 
 
