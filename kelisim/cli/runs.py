@@ -103,7 +103,10 @@ def run(
         write_requests(result, requests_csv)
     report(result, as_json, lambda: tables.outcome(result), warnings)
     if trace:
-        note(f"Wrote {shlex.quote(str(trace))}. To see it, drop it on https://ui.perfetto.dev")
+        hint = "To see it, drop it on https://ui.perfetto.dev"
+        if trace_format == "pytorch":
+            hint = "`kelisim inspect` and Holistic Trace Analysis read it."
+        note(f"Wrote {shlex.quote(str(trace))}. {hint}")
     write_report(result, page)
 
 

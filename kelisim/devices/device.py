@@ -8,7 +8,7 @@ from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 from kelisim import units
 from kelisim.catalog import SHIPPED, Catalog, Entry, Figures, merged
 from kelisim.devices.dtypes import SIZE_BYTES, DType
-from kelisim.devices.execution import Execution
+from kelisim.devices.execution import IN_SRAM, Execution
 from kelisim.devices.memory import Dram
 from kelisim.devices.scaling import LogicNode, Scaling
 from kelisim.errors import ScenarioError
@@ -22,6 +22,7 @@ from kelisim.schema import (
     Positive,
     Watts,
     between,
+    derived,
     one_of,
     quantity,
     whole,
@@ -79,9 +80,9 @@ class Device(Entry):
         "`compute_units` and `sram_capacity` anew, where they are not given.",
     )
     dram: Dram | None = Field(
-        "hbm3",
+        default_factory=derived(lambda device: None if device["execution"] in IN_SRAM else "hbm3"),
         validate_default=True,
-        description="The generation of main memory. Changing it keeps the number of stacks, and "
+        description="The generation of main memory, unless that is SRAM. Changing it keeps the number of stacks, and "
         "derives `memory_bandwidth` and `memory_capacity` anew, where they are not given.",
     )
     die_area: Annotated[float, quantity(units.AREA)] = Field(814.0, description="In mm2.")

@@ -514,7 +514,6 @@ cs2:
   memory_bandwidth: 20000 TB/s
   memory_capacity: 40 GB
   logic_node: n7
-  dram: null
   die_area: 46225 mm2
   transistors: 2.6e12
   power: 23000 W
@@ -550,7 +549,6 @@ groq-lpu:
   memory_bandwidth: 80 TB/s
   memory_capacity: 230 MB
   logic_node: n14
-  dram: null
   die_area: 725 mm2
   transistors: 26.8e9
   power: 275 W
@@ -585,7 +583,6 @@ gc200:
   memory_bandwidth: 47.5 TB/s
   memory_capacity: 897 MiB  # 1,472 x 624 KiB
   logic_node: n7
-  dram: null
   die_area: 823 mm2
   transistors: 59.4e9
   power: 300 W

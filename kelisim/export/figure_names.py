@@ -6,7 +6,15 @@ from typing import Any, NamedTuple
 
 from kelisim.scenario.scenario import Scenario
 from kelisim.studies.values import as_text
-from kelisim.units import GIB, format_energy, format_memory, format_money, format_power, format_time
+from kelisim.units import (
+    DAY_S,
+    GIB,
+    format_energy,
+    format_memory,
+    format_money,
+    format_power,
+    format_time,
+)
 
 _LATENCIES = {"ttft": "TTFT", "tpot": "TPOT", "latency": "latency"}
 _FORMATS: dict[str, Callable[[float], str]] = {
@@ -95,7 +103,7 @@ def plan_of(scenario: Scenario) -> str:
 def length_of(days: float) -> str:
     if days >= 2:
         return f"{days:,.1f} days"
-    return f"{24 * days:.1f} hours" if 24 * days >= 1 else format_time(86_400 * days)
+    return f"{24 * days:.1f} hours" if 24 * days >= 1 else format_time(DAY_S * days)
 
 
 def as_options(changes: Mapping[str, object], between: str = " ") -> str:

@@ -1,13 +1,12 @@
 """Results, gaps and reconciliations for the terminal."""
 
-import json
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 
 from rich.console import RenderableType
 
 from kelisim.analysis.figures import Memory, TrafficTime
+from kelisim.export.figure_names import as_options, length_of, plan_of
 from kelisim.export.grids import bar, heading, pairs, table
 from kelisim.run.outcome import Gaps, Outcome, Reconciliation
 from kelisim.scenario.scenario import Scenario
@@ -28,12 +27,12 @@ def outcome(result: Outcome) -> Iterator[RenderableType]:
     scenario = result.scenario
     yield heading(scenario.title)
     if scenario.training:
-        yield pairs([("plan", _plan(scenario)), *_training_rows(result), *_common_rows(result)])
+        yield pairs([("plan", plan_of(scenario)), *_training_rows(result), *_common_rows(result)])
     else:
         from kelisim.export import serving_tables
 
         rows = [("total time", _total(result)), *serving_tables.summary_rows(result)]
-        yield pairs([("plan", _plan(scenario)), *rows, *_common_rows(result)])
+        yield pairs([("plan", plan_of(scenario)), *rows, *_common_rows(result)])
         yield from serving_tables.renderables(result)
     yield _breakdown(result)
     if result.links:
@@ -48,18 +47,6 @@ def outcome(result: Outcome) -> Iterator[RenderableType]:
             for use in result.links
         )
         yield table(("links", "carried", "mean use", "peak", "busiest"), rows_of_links, "lrrrl")
-
-
-def _plan(scenario: Scenario) -> str:
-    parallel, training = scenario.parallel, scenario.training
-    degrees = {axis: getattr(parallel, axis) for axis in ("tp", "cp", "pp", "dp", "ep")}
-    parts = [f"{axis} {degree}" for axis, degree in degrees.items() if degree > 1]
-    if training:
-        schedule = training.schedule if isinstance(training.schedule, str) else "your schedule"
-        parts += [schedule] * (parallel.pp > 1)
-        parts += [f"ZeRO-{training.zero_stage}"] * (training.zero_stage > 0)
-        parts.append(training.precision)
-    return ", ".join([*parts, scenario.stack.name])
 
 
 def _total(result: Outcome) -> str:
@@ -82,13 +69,7 @@ def _training_rows(result: Outcome) -> Iterator[tuple[str, str]]:
     yield "throughput", f"{result.tokens_per_s:,.0f} tokens/s, {each:,.0f} a device"
     if result.days and result.run_energy_j and result.run_cost_usd is not None:
         spent = f"{format_energy(result.run_energy_j)}, {format_money(result.run_cost_usd)}"
-        yield "whole run", f"{_length(result.days)}, {spent}"
-
-
-def _length(days: float) -> str:
-    if days >= 2:
-        return f"{days:,.1f} days"
-    return f"{24 * days:.1f} hours" if 24 * days >= 1 else format_time(86_400 * days)
+        yield "whole run", f"{length_of(result.days)}, {spent}"
 
 
 def _common_rows(result: Outcome) -> Iterator[tuple[str, str]]:
@@ -186,7 +167,7 @@ def _suggestions(answer: Gaps) -> RenderableType:
         return "\nNo single change of setting that was tried makes it faster."
     rows = (
         (
-            "\n".join(_override(key, value) for key, value in each.change.items()),
+            as_options(each.change, "\n"),
             format_time(each.gain_s),
             f"{each.gain_s / answer.total_s:.1%}",
             ("+" if each.memory_cost_bytes > 0 else "") + format_memory(each.memory_cost_bytes),
@@ -195,10 +176,6 @@ def _suggestions(answer: Gaps) -> RenderableType:
         for each in answer.suggestions
     )
     return table(("change, tried by a run", "gain", "share", "memory", "fits"), rows, "lrrrr")
-
-
-def _override(key: str, value: object) -> str:
-    return "--set " + shlex.quote(f"{key}={value if isinstance(value, str) else json.dumps(value)}")
 
 
 def reconciliation(answer: Reconciliation) -> Iterator[RenderableType]:

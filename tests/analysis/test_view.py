@@ -12,6 +12,7 @@ from kelisim.analysis import view as view_module
 from kelisim.analysis.breakdown import Breakdown
 from kelisim.analysis.causes import time_by_cause
 from kelisim.analysis.memory import MemoryCurve
+from kelisim.analysis.step_energy import StepEnergy
 from kelisim.analysis.usage import LinkLoad
 from kelisim.analysis.view import training_view
 from kelisim.export.traces import write_trace
@@ -53,7 +54,9 @@ def played(case, reuse=None):
 
 def view_of(breakdown, detail, window=None):
     curves = [MemoryCurve.of(device.line) for device in breakdown.devices]
-    return training_view("test", breakdown, curves, detail, window)
+    scenario = kelisim.load(BASE)
+    energy = StepEnergy(breakdown, Machine(scenario).roofline)
+    return training_view(scenario, breakdown, curves, energy, detail, window)
 
 
 def slices(group, keep=lambda label: True):

@@ -104,3 +104,11 @@ def test_a_changed_device_keeps_its_price_with_a_warning():
     assert changed("h100-sxm", logic_node="n2").price == Device.named("h100-sxm").price
     assert warned(logic_node="n2") and warned(memory_bandwidth="6 TB/s")
     assert not warned(logic_node="n2", price="$50k") and not warned()
+
+
+def test_a_users_own_device_whose_memory_is_sram_has_no_dram():
+    figures = {"peak_flops": 1e15, "memory_bandwidth": 1e14, "memory_capacity": "40 GB"}
+    scenario = kelisim.load(DECODE | {"system": {"device": figures | {"execution": "static"}}})
+    assert kelisim.load(scenario.to_dict()).system.device.dram is None
+    with pytest.raises(kelisim.ScenarioError, match="no DRAM to replace"):
+        changed("groq-lpu", dram="hbm4")
