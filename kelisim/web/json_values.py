@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from kelisim.documents import MOST_DOCUMENT_BYTES, MOST_LEVELS, _parse_json, check_size
+from kelisim.documents import MOST_DOCUMENT_BYTES, _parse_json, check_size, too_deep
 from kelisim.errors import ScenarioError
 from kelisim.units import format_bytes
 
@@ -18,7 +18,7 @@ def read_json(data: bytes) -> Any:
     except UnicodeDecodeError:
         raise ScenarioError("is not text. Send JSON in UTF-8.") from None
     except RecursionError:
-        raise ScenarioError(f"is nested more than {MOST_LEVELS} levels deep.") from None
+        raise too_deep() from None
 
 
 def as_json_value(document: Any) -> Any:

@@ -185,8 +185,10 @@ def preview_plan(asked: NewLifetime, catalog: Catalog, _: Stage) -> dict[str, An
     life = f"for {values['duration']}"
     parts = [Headline("System", f"{system.devices:,} x {system.device.name}", life)]
     for workload in plan.workloads:
-        scenario, devices = workload.scenario, f"{workload.devices:,} devices"
-        parts.append(Headline(workload.name, devices, f"{job_of(scenario)} {scenario.model.name}"))
+        note = f"{job_of(workload.scenario)} {workload.scenario.model.name}"
+        if overruled := loaded.overruled[workload.name]:
+            note += f"; the plan overrules its {', '.join(overruled)}"
+        parts.append(Headline(workload.name, f"{workload.devices:,} devices", note))
     report = Report("", headline=parts)
     return dict(json.loads(_compact({"values": values, "report": report.to_dict()})))
 

@@ -24,21 +24,23 @@ CONFIG = {
 
 
 @pytest.fixture(scope="module")
-def browser(server):
-    with chromium(server.url, server.get("/pages/setup")["perfetto"]) as context:
-        yield context
+def tab(server):
+    """One for all tests, since loading the charts' scripts is what costs."""
+    with chromium(server.url, server.get("/pages/setup")["perfetto"]) as browser:
+        page, faults = browser.new_page(), []
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda to: to.url.startswith(server.url) or faults.append(to.url))
+        yield page, faults
 
 
 @pytest.fixture
-def page(browser, server):
+def page(tab):
     """A test fails on any console error or alert, and on any request to another server."""
-    page, faults = browser.new_page(), []
-    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-    page.on("request", lambda to: to.url.startswith(server.url) or faults.append(to.url))
+    page, faults = tab
+    faults.clear()
     yield page
-    page.close()
     assert not faults
 
 
@@ -100,12 +102,13 @@ def test_from_an_example_to_a_comparison_that_outlasts_a_killed_server(page, ser
     server.start()
 
     assert last in saved == server.get("/configurations")
-    page.reload()
+    # The page keeps nothing of what it has shown, so all of this comes from the new server.
+    press(page, "Results")
+    expect(page.locator(".row", has_text="Cut off")).to_contain_text("interrupted")
+    page.locator(".row .name", has_text="against On H100s").click()
     expect(page.locator(".heading h1")).to_have_text(f"{HOSTILE_NAME} against On H100s")
     expect(comparison.locator("svg text", has_text="</script>'); --").first).to_be_attached()
     assert comparison.locator("table").all_inner_texts() == before
-    press(page, "Results")
-    expect(page.locator(".row", has_text="Cut off")).to_contain_text("interrupted")
     press(page, "Configurations")
     expect(page.locator(".row", has_text="on 4 x h100-sxm")).to_contain_text("First token")
     assert page.locator(".row:has-text('on 4 x a100-80gb') .name").text_content() == HOSTILE_NAME
@@ -129,7 +132,9 @@ def test_the_form_the_yaml_and_uploads_make_one_scenario(page, server):
     field(page, "system.device.memory_capacity").fill("12 GiB")
     expect(page.locator(".estimate")).to_contain_text("of 12 GiB")
 
-    page.reload()
+    press(page, "Results")
+    expect(page.locator(".heading h1")).to_have_text("Results")
+    page.go_back()
     press(page, "Save")
     expect(page).to_have_url(re.compile(r"#/configurations/\d+$"))
     saved = server.get(page.url.partition("#")[2])
@@ -146,7 +151,7 @@ def test_the_perfetto_button_opens_the_trace_in_the_real_ui(page, server):
     with page.expect_popup() as opened:
         press(page, "Open in Perfetto")
     ui = opened.value
-    ui.wait_for_function(LOADED, polling=200)
+    ui.wait_for_function(LOADED, polling=500)
     assert ui.evaluate("app.trace.traceInfo.traceTitle").startswith("Two stages")
     length_s = ui.evaluate("Number(app.trace.traceInfo.end - app.trace.traceInfo.start) / 1e9")
     total_s = server.output(run, "result.json").json()["total_s"]

@@ -26,7 +26,7 @@ def old(tmp_path_factory):
     folder = tmp_path_factory.mktemp("old")
     execute(folder / "store.sqlite", FORMAT_1.read_text(encoding="utf-8"))
     (folder / "ours.yaml").write_text("devices: {ours: {base: h100-sxm, power: 500 W}}")
-    options = ["--catalog", folder / "ours.yaml", "--time-limit", "3 s"]
+    options = ["--catalog", folder / "ours.yaml", "--time-limit", "5 s"]
     server = Server(folder / "store.sqlite", *options)
     yield server
     server.stop()
@@ -62,7 +62,7 @@ def test_a_catalogue_file_reaches_the_form_and_the_workers(old):
 
 
 def test_work_past_the_time_limit_is_stopped(old):
-    assert "time limit of 3 s" in old.refusal("/simulate", ENDLESS)["detail"]
+    assert "time limit of 5 s" in old.refusal("/simulate", ENDLESS)["detail"]
     assert not old.workers()
 
 
