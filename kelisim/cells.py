@@ -2,10 +2,10 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
-from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,8 @@ _CLOCK = re.compile(
     r"\s*(z|utc|gmt)?\s*((?P<sign>[-+])(?P<zone_h>\d\d):?(?P<zone_m>\d\d)?)?",
     re.IGNORECASE,
 )
+_COMPACT = re.compile(r"(\d{8})[T _-]?(\d\d)(\d\d)(\d\d(\.\d+)?)")
+_YEAR_LAST = re.compile(r"(.*) (\d\d:\d\d:[\d.]+(?: UTC)?) (\d{4})")
 _YEAR_FIRST = ("%Y %m %d", "%Y%m%d", "%Y %b %d")
 _NAMED = tuple(
     f"{weekday}{order.format(month)} {year}"
@@ -43,7 +45,7 @@ def numbers(column: Sequence[str], *, whole: bool, european: bool) -> NDArray[np
     if "," not in joined and ("." not in joined or not (whole or european)):
         with suppress(ValueError):
             return _checked(np.array(column, np.float64), whole=whole)
-    texts = [_SPACING.sub("", cell.strip().lstrip("'")) for cell in column]
+    texts = [_SPACING.sub("", _plain(cell).lstrip("'")) for cell in column]
     decimal = _decimal_mark(texts, whole=whole, european=european)
     grouping = "," if decimal == "." else "."
     values = np.full(len(texts), math.nan)
@@ -60,6 +62,12 @@ def numbers(column: Sequence[str], *, whole: bool, european: bool) -> NDArray[np
                 row, "is not a number like the others. Mend or remove the row."
             ) from None
     return _checked(values, whole=whole)
+
+
+def _plain(cell: str) -> str:
+    if not cell.isascii():  # full-width digits, no-break spaces and a typeset minus
+        cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
+    return cell.strip()
 
 
 def _checked(values: NDArray[np.float64], *, whole: bool) -> NDArray[np.float64]:
@@ -104,7 +112,14 @@ def seconds_since_earliest(column: Sequence[str]) -> NDArray[np.float64]:
     return seconds
 
 
+def is_a_date(cell: str) -> bool:
+    """Rather than a number of seconds, which 20231116181546 is not."""
+    return bool(re.search(r":|\d[-/T]\d|^\s*20\d{12}(\.\d+)?\s*$", cell))
+
+
 def _iso_us(text: str) -> int:
+    if text.isdecimal():  # Python would take the ninth digit for the mark before the time
+        raise ValueError(text)
     moment = datetime.fromisoformat(text)
     return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // _MICROSECOND
 
@@ -112,8 +127,8 @@ def _iso_us(text: str) -> int:
 def _spelled_us(column: Sequence[str]) -> NDArray[np.int64]:
     dates, clocks_us = [], np.zeros(len(column), np.int64)
     for row, cell in enumerate(column):
-        found = _CLOCK.fullmatch(cell.strip()[:80])
-        if not found or int(found["h"]) > 23 or int(found["m"]) > 59:
+        found = _CLOCK.fullmatch(_with_clock_last(_plain(cell)[:80]))
+        if not found or int(found["h"]) > 23 or int(found["m"]) > 59 or (found["s"] or "") >= "61":
             raise CellError(row, f"is not a date with a time. {_TIME_EXAMPLE}")
         dates.append(" ".join(re.findall(r"[^\W_]+", found["date"])))
         clocks_us[row] = _clock_us(found)
@@ -121,16 +136,23 @@ def _spelled_us(column: Sequence[str]) -> NDArray[np.int64]:
         if np.ptp(clocks_us) > _DAY_US / 2:
             raise CellError(0, f"has no date, and the times may pass midnight. {_TIME_EXAMPLE}")
         return clocks_us
-    readings = [[_day(text, order) for text in dates] for order in (_DAY_FIRST, _MONTH_FIRST)]
-    valid = [np.array(days, np.int64) for days in readings if None not in days]
+    readings = [_days(dates, order) for order in (_DAY_FIRST, _MONTH_FIRST)]
+    valid = [np.array(days, np.int64) for days in readings if len(days) == len(dates)]
     if not valid:
-        row = max(days.index(None) for days in readings)
+        row = max(map(len, readings))
         raise CellError(row, f"is not a date like the others. {_TIME_EXAMPLE}")
     differs = valid[0] - valid[0][0] != valid[-1] - valid[-1][0]
     if differs.any() and "." not in column[0].partition(":")[0]:  # with points, the day is first
         problem = f"may have the day or the month first. {_TIME_EXAMPLE}"
         raise CellError(int(differs.argmax()), problem)
     return valid[0] * _DAY_US + clocks_us
+
+
+def _with_clock_last(text: str) -> str:
+    if compact := _COMPACT.fullmatch(text):
+        return compact.expand(r"\1 \2:\3:\4")
+    ctime = _YEAR_LAST.fullmatch(text)
+    return ctime.expand(r"\1 \3 \2") if ctime else text
 
 
 def _clock_us(found: re.Match[str]) -> int:
@@ -143,9 +165,20 @@ def _clock_us(found: re.Match[str]) -> int:
     return (60 * minutes + int(seconds)) * 1_000_000 + int(fraction[:6].ljust(6, "0"))
 
 
-@lru_cache(4096)
-def _day(text: str, order: tuple[str, ...]) -> int | None:
-    for form in (*order, *_YEAR_FIRST, *_NAMED):
+def _days(dates: Sequence[str], order: tuple[str, ...]) -> list[int]:
+    """As far as the first that cannot be read."""
+    forms, known, days = [*order, *_YEAR_FIRST, *_NAMED], dict[str, int](), list[int]()
+    for text in dates:
+        if text not in known:
+            if (day := _day(text, forms)) is None:
+                break
+            known[text] = day
+        days.append(known[text])
+    return days
+
+
+def _day(text: str, forms: Sequence[str]) -> int | None:
+    for form in forms:
         with suppress(ValueError):
             return date.toordinal(datetime.strptime(text, form))
     return None

@@ -70,6 +70,8 @@ def one_of(literal: Any, what: str) -> BeforeValidator:
 
     def read(value: object) -> str:
         word = str(value).strip().lower()
+        if word in ("false", "no", "off") and "none" in words:
+            return "none"
         if word not in words:
             raise ScenarioError(unknown(what, value, words))
         return word
@@ -77,7 +79,13 @@ def one_of(literal: Any, what: str) -> BeforeValidator:
     return BeforeValidator(read)
 
 
-Flag = StrictBool
+def _read_flag(value: object) -> object:
+    """Spreadsheets and templates put true and false in quotes."""
+    words = {"true": True, "false": False}
+    return words.get(value.strip().lower(), value) if isinstance(value, str) else value
+
+
+Flag = Annotated[StrictBool, BeforeValidator(_read_flag)]
 Count = Annotated[int, whole(1)]
 Index = Annotated[int, whole(0)]
 Positive = Annotated[float, quantity(units.NUMBER)]

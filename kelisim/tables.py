@@ -11,26 +11,35 @@ import json
 import re
 import zlib
 from array import array
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kelisim import cells
-from kelisim.documents import decode, read_text
+from kelisim.documents import decode, invalid_json, read_text, too_large, unfenced, wide_encoding
 from kelisim.errors import ScenarioError, echo
-from kelisim.units import format_bytes
 
 Spellings = Mapping[str, Sequence[str]]
 """For each column's key, the names that it may have; letter case and punctuation do not count."""
 
 _DELIMITERS = ",;\t|"
 _LINES_SEARCHED = 100
-_MOST_BYTES = 2_000_000_000
-_CHUNK_BYTES = 1 << 24
+_MOST_BYTES = 1_000_000_000
+_CHUNK_BYTES = 1 << 16  # stays in the cache while it is counted
+# Past this size, no real table is packed so tightly.
+_BOMB_BYTES, _BOMB_RATIO = 100_000_000, 50
+_LINE_ENDS_IN_A_ROW = 4  # two, and a blank line
+_JSON = re.compile(r"\s*+(\[\s*+)?\{")
+_COMMENT = re.compile(r"#(?!N/A|DIV/0!|[A-Z]+[!?]|#+$)")  # a spreadsheet's errors start so too
+_TOTAL = re.compile(r"(grand )?(totals?|sum|average|mean):?", re.IGNORECASE)
+_DECIMAL_COMMA = re.compile(r"\s*\d+,(\d\d?|\d{4,})([eE][-+]?\d+)?\s*")
 
 
 @dataclass(frozen=True)
@@ -40,9 +49,10 @@ class Table:
     """Of the columns that were found, as the file spells them."""
     columns: dict[str, list[str]]
     lines: Sequence[int]
-    delimiter: str = ","
+    european: bool = False
+    """A point may part the thousands."""
     unread: Sequence[str] = ()
-    """The names in a CSV header that stand for no column that was asked for."""
+    """The names in the file that stand for no column that was asked for."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -55,7 +65,7 @@ class Table:
 
     def optional_numbers(self, key: str, *, whole: bool = False) -> NDArray[np.float64]:
         try:
-            return cells.numbers(self.columns[key], whole=whole, european=self.delimiter == ";")
+            return cells.numbers(self.columns[key], whole=whole, european=self.european)
         except cells.CellError as error:
             raise self.fault(key, *error.args) from None
 
@@ -75,22 +85,40 @@ class Table:
         return ScenarioError(f"{echo(self.columns[key][row])} {problem}", where, self.file)
 
 
+class _Header(NamedTuple):
+    line: int
+    delimiter: str
+    names: list[str]
+
+
+class _Wanted(NamedTuple):
+    spellings: Spellings
+    required: Collection[str]
+    most_rows: int
+
+    def keys(self) -> dict[str, str]:
+        return {plain_name(name): key for key, names in self.spellings.items() for name in names}
+
+    def no_header(self) -> ScenarioError:
+        wanted = " and ".join(self.spellings[key][0] for key in self.required)
+        others = ", ".join(name for key in self.required for name in self.spellings[key][1:4])
+        advice = f"Other names will do: {others}." if others else "Add one."
+        return ScenarioError(f"has no header that names {wanted}. {advice}")
+
+    def too_many(self) -> ScenarioError:
+        return ScenarioError(f"is past the limit of {self.most_rows:,} rows. Keep a part of it.")
+
+
 def read_table(
     path: Path, spellings: Spellings, required: Collection[str], most_rows: int
 ) -> Table:
     """Columns that `spellings` does not name are left out."""
+    wanted = _Wanted(spellings, required, most_rows)
     try:
-        text = decode(_read_bytes(path, most_rows), str(path)).rstrip("\x1a")
-        keys = {plain_name(name): key for key, names in spellings.items() for name in names}
-        read = _read_json if re.match(r"\s*(\[\s*)?\{", text) else _read_csv
-        table = read(str(path), text, keys, required)
-        if table is None:
-            wanted = " and ".join(f"{spellings[key][0]}" for key in required)
-            others = ", ".join(name for key in required for name in spellings[key][1:4])
-            advice = f"Other names will do: {others}." if others else "Add one."
-            raise ScenarioError(f"has no header that names {wanted}. {advice}")
+        text = unfenced(decode(_read_bytes(path, wanted), str(path)).rstrip("\x1a"))
+        table = (_read_json if _JSON.match(text) else _read_csv)(str(path), text, wanted)
         if len(table) > most_rows:
-            raise _too_many(most_rows)
+            raise wanted.too_many()
         if not len(table):
             raise ScenarioError("has a header but no rows. Add some.")
     except ScenarioError as error:
@@ -102,23 +130,13 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 
 
-def _too_many(most_rows: int) -> ScenarioError:
-    return ScenarioError(f"is past the limit of {most_rows:,} rows. Keep a part of it.")
-
-
-def _read_bytes(path: Path, most_rows: int) -> bytes:
-    """Lines are counted as they come, so that a file past the limit is not read to its end."""
-    chunks, lines = [], 0
+def _read_bytes(path: Path, wanted: _Wanted) -> bytes:
     try:
-        with path.open("rb") as file:
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            while chunk := stream.read(_CHUNK_BYTES):
-                chunks.append(chunk)
-                lines += chunk.count(b"\n")
-                if lines > most_rows + _LINES_SEARCHED:
-                    raise _too_many(most_rows)
-                if len(chunks) * _CHUNK_BYTES > _MOST_BYTES:
-                    raise ScenarioError(f"is past the limit of {format_bytes(_MOST_BYTES)}.")
+        if path.is_file() and (size := path.stat().st_size):  # a pipe can be read only once
+            if size > _MOST_BYTES:
+                raise too_large(_MOST_BYTES)
+            deque(_chunks(path, wanted), 0)  # what is past a limit is never held
+        return b"".join(_chunks(path, wanted))
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ScenarioError(f"is a damaged gzip file ({error}). Copy it again.") from None
     except ScenarioError:
@@ -126,7 +144,62 @@ def _read_bytes(path: Path, most_rows: int) -> bytes:
     except (OSError, ValueError) as error:
         read_text(path, 0)  # says what is wrong with the path
         raise ScenarioError(f"cannot be read ({error}).") from None
-    return b"".join(chunks)
+
+
+def _chunks(path: Path, wanted: _Wanted) -> Iterator[bytes]:
+    """The file's bytes, unpacked, for as long as they are within the limits."""
+    with path.open("rb") as file:
+        packed = file.peek(2)[:2] == b"\x1f\x8b"
+        stream = gzip.GzipFile(fileobj=file) if packed else file
+        size, counter = 0, None
+        while chunk := stream.read(_CHUNK_BYTES):
+            if (size := size + len(chunk)) > _MOST_BYTES:
+                raise too_large(_MOST_BYTES)
+            if packed and file.seekable() and size > max(_BOMB_BYTES, _BOMB_RATIO * file.tell()):
+                raise ScenarioError(
+                    f"unpacks to over {_BOMB_RATIO} times its size. Unpack it first."
+                )
+            counter = counter or _RowCounter(chunk, wanted)
+            counter.add(chunk)
+            yield chunk
+
+
+class _RowCounter:
+    """Counts rows without parsing them: the lines that are not empty, or a list's objects."""
+
+    def __init__(self, start: bytes, wanted: _Wanted) -> None:
+        wide = wide_encoding(start)
+        # By whole lines, so that no character is cut in two.
+        whole = start.decode(wide, "ignore").encode() if wide else start
+        text = unfenced(decode(whole[: whole.rfind(b"\n") + 1] or whole, ""))
+        self._unit = np.dtype(f"{'<>'['be' in wide]}u{2 + 2 * ('32' in wide)}" if wide else "u1")
+        self._wanted, self._line_ends, self._in_a_line = wanted, 0, False
+        is_json = _JSON.match(text)
+        self._is_list, self._left = bool(is_json and is_json[1]), wanted.most_rows
+        if self._is_list:
+            self._left *= _braces_in_a_record(text)
+        elif not is_json:
+            self._left += sum(map(bool, text.split("\n")[: _header(text, wanted).line]))
+
+    def add(self, chunk: bytes) -> None:
+        codes = np.frombuffer(chunk, self._unit, len(chunk) // self._unit.itemsize)
+        if self._is_list:
+            self._left -= int(np.count_nonzero(codes == ord("{")))
+        elif codes.size:
+            ends = (codes == ord("\n")) | (codes == ord("\r"))
+            self._line_ends += int(np.count_nonzero(ends))
+            self._left -= int(np.count_nonzero(ends[:-1] > ends[1:]))
+            self._left -= not (self._in_a_line or ends[0])
+            self._in_a_line = not ends[-1]
+        most_line_ends = _LINE_ENDS_IN_A_ROW * (self._wanted.most_rows + _LINES_SEARCHED)
+        if self._left < 0 or self._line_ends > most_line_ends:
+            raise self._wanted.too_many()
+
+
+def _braces_in_a_record(start: str) -> int:
+    with suppress(ScenarioError):  # it is cut short here, or is reported in its turn
+        return json.dumps(next(_records(start))[1]).count("{")
+    return 1
 
 
 def _places(header: Iterable[str], keys: Mapping[str, str]) -> dict[str, list[int]]:
@@ -145,56 +218,79 @@ def _one_each(places: Mapping[str, list[int]], header: Sequence[str], line: int)
     return {key: found[0] for key, found in places.items()}
 
 
-def _read_csv(
-    file: str, text: str, keys: Mapping[str, str], required: Collection[str]
-) -> Table | None:
-    lines = io.StringIO(text)
-    for number, line in enumerate(islice(lines, _LINES_SEARCHED), 1):
+def _header(text: str, wanted: _Wanted) -> _Header:
+    """The line that names the most columns. A title above it may name one or two."""
+    keys, best, most = wanted.keys(), None, 0
+    for number, line in enumerate(text[:_CHUNK_BYTES].split("\n")[:_LINES_SEARCHED], 1):
         for delimiter in _DELIMITERS:
-            header = next(
-                csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), []
+            reader = csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True)
+            places = _places(names := next(reader, []), keys)
+            if len(places) > most and all(key in places for key in wanted.required):
+                best, most = _Header(number, delimiter, names), len(places)
+    if best is None:
+        raise wanted.no_header()
+    return best
+
+
+def _read_csv(file: str, text: str, wanted: _Wanted) -> Table:
+    header, keys = _header(text, wanted), wanted.keys()
+    place_of = _one_each(_places(header.names, keys), header.names, header.line)
+    names = {key: header.names[place].strip() for key, place in place_of.items()}
+    columns: dict[str, list[str]] = {key: [] for key in place_of}
+    numbers, row = array("q"), [""]
+    for line, row in _rows(text, header):
+        if not numbers and not any(re.search(r"\d", cell) for cell in row):
+            problem = (
+                "holds no number. If it gives units, remove it: a column's name says its unit."
             )
-            places = _places(header, keys)
-            if all(key in places for key in required):
-                place_of = _one_each(places, header, number)
-                names = {key: header[place].strip() for key, place in place_of.items()}
-                columns: dict[str, list[str]] = {key: [] for key in place_of}
-                numbers = array("q")
-                for at, row in _rows(lines, delimiter, header, number):
-                    numbers.append(at)
-                    for key, place in place_of.items():
-                        columns[key].append(row[place])
-                unread = [name for name in header if name.strip() and plain_name(name) not in keys]
-                return Table(file, names, columns, numbers, delimiter, unread)
-    return None
+            raise ScenarioError(problem, f"line {line}")
+        numbers.append(line)
+        for key, place in place_of.items():
+            columns[key].append(row[place])
+    if _TOTAL.fullmatch(next(filter(None, map(str.strip, row)), "")):
+        numbers.pop()
+        for column in columns.values():
+            column.pop()
+    first_cells = (cell for column in columns.values() for cell in column[:_LINES_SEARCHED])
+    european = header.delimiter == ";" or any(map(_DECIMAL_COMMA.fullmatch, first_cells))
+    unread = [name for name in header.names if name.strip() and plain_name(name) not in keys]
+    return Table(file, names, columns, numbers, european, unread)
 
 
-def _rows(
-    lines: Iterable[str], delimiter: str, header: list[str], header_line: int
-) -> Iterator[tuple[int, list[str]]]:
+def _rows(text: str, header: _Header) -> Iterator[tuple[int, list[str]]]:
     """Without empty rows, comments, and the header again where two files were joined."""
-    reader, width = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), len(header)
+    width = len(header.names)
+    named = max(place for place, name in enumerate(header.names, 1) if name.strip())
+    for line, row in _split(text, header):
+        if not "".join(row).strip() or _COMMENT.match(row[0]) or row == header.names:
+            continue
+        if len(row) != width and "".join(row[named:]).strip():
+            raise ScenarioError(
+                f"has {len(row)} cells, and the header {width}. Put in quotes any cell that "
+                f"holds {echo(header.delimiter)}.",
+                f"line {line}",
+            )
+        yield line, row if len(row) >= width else row + [""] * (width - len(row))
+
+
+def _split(text: str, header: _Header, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+    """Each row below the header, with the line on which it starts."""
+    lines = islice(io.StringIO(text), header.line, None)
+    reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=strict)
+    line, rows = header.line + 1, 0
     try:
         for row in reader:
-            line = header_line + reader.line_num
-            if not "".join(row).strip() or row[0].startswith("#") or row == header:
-                continue
-            if len(row) > width and "".join(row[width:]).strip():
-                raise ScenarioError(
-                    f"has {len(row)} cells, and the header {width}. Put in quotes any cell that "
-                    f"holds {echo(delimiter)}.",
-                    f"line {line}",
-                )
-            yield line, row if len(row) >= width else row + [""] * (width - len(row))
+            yield line, row
+            line, rows = header.line + reader.line_num + 1, rows + 1
     except csv.Error as error:
-        raise ScenarioError(
-            f"not a valid table: {error}.", f"line {header_line + reader.line_num}"
-        ) from None
+        problem = f"not a valid table: {error}. Look for a quote that is not closed."
+        raise ScenarioError(problem, f"line {line}") from None
+    if rows < reader.line_num and not strict:  # a stray quote may have swallowed rows
+        deque(_split(text, header, strict=True), 0)
 
 
-def _read_json(
-    file: str, text: str, keys: Mapping[str, str], required: Collection[str]
-) -> Table | None:
+def _read_json(file: str, text: str, wanted: _Wanted) -> Table:
+    keys = wanted.keys()
     names: dict[str, str] = {}
     columns: dict[str, list[str]] = {}
     numbers = array("q")
@@ -210,7 +306,10 @@ def _read_json(
             value = values[layouts[header][key]] if key in layouts[header] else None
             column.append("" if value is None else str(value))
         numbers.append(line)
-    return Table(file, names, columns, numbers) if all(key in names for key in required) else None
+    if any(key not in names for key in wanted.required):
+        raise wanted.no_header()
+    unread = [name for name in dict.fromkeys(chain(*layouts)) if plain_name(name) not in keys]
+    return Table(file, names, columns, numbers, unread=unread)
 
 
 def _records(text: str) -> Iterator[tuple[int, dict[str, object]]]:
@@ -221,11 +320,10 @@ def _records(text: str) -> Iterator[tuple[int, dict[str, object]]]:
         line, counted = line + text.count("\n", counted, at), at
         try:
             record, at = decoder.raw_decode(text, at)
-        except (ValueError, RecursionError) as error:
-            reason = getattr(error, "msg", "too large")
-            raise ScenarioError(
-                f"not valid JSON: {reason}. Mend the line.", f"line {line}"
-            ) from None
+        except json.JSONDecodeError as error:
+            raise ScenarioError(invalid_json(error).problem, f"line {line}") from None
+        except (ValueError, RecursionError):
+            raise ScenarioError("is too large or too deep. Remove it.", f"line {line}") from None
         if not isinstance(record, dict):
             raise ScenarioError(f"{echo(record)} must be a JSON object.", f"line {line}")
         yield line, record

@@ -21,6 +21,8 @@ _BYTES = {
 }
 _QUANTITY = re.compile(r"([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(.*)")
 _LONGEST_QUANTITY = 64
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}((,\d{3}){2,}|,\d{3}(?=\.)|([\s']\d{3})+)(?!\d)")
+_THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}(?![\d.,])")
 
 
 @dataclass(frozen=True)
@@ -37,14 +39,38 @@ class Dimension:
         """The finite number that a bare number or a string with a unit stands for."""
         number = math.nan
         if isinstance(value, str) and len(value) <= _LONGEST_QUANTITY:
-            match = _QUANTITY.fullmatch(value.strip().removeprefix(self.sign))
-            if match and (not match[2] or match[2] in self.units):
-                number = float(match[1].replace("_", "")) * self.units.get(match[2], 1.0)
+            match = _QUANTITY.fullmatch(_with_plain_digits(value.strip().removeprefix(self.sign)))
+            if match:
+                number = float(match[1].replace("_", "")) * self._scale(match[2], value)
         elif isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300:
             number = float(value)
         if not math.isfinite(number):
             raise ScenarioError(f"{echo(value)} is not {self.name}. Write it like {self.example}.")
         return number
+
+    def _scale(self, unit: str, value: str) -> float:
+        """NaN for no unit of this kind. Letter case counts only where it tells two apart."""
+        if not unit or unit in self.units:
+            return self.units.get(unit, 1.0)
+        tight = "".join(unit.split())
+        names = {name.replace(" ", ""): scale for name, scale in self.units.items()}
+        if tight in names:
+            return names[tight]
+        alike = {scale: name for name, scale in names.items() if name.lower() == tight.lower()}
+        if len(alike) > 1:
+            choices = " or ".join(alike.values())
+            raise ScenarioError(f"{echo(value)} may be in {choices}. Write one of them.")
+        return next(iter(alike), math.nan)
+
+
+def _with_plain_digits(text: str) -> str:
+    """Without marks between thousands, and with a point for a decimal comma."""
+    if doubtful := _THOUSANDS_OR_DECIMALS.match(text):
+        readings = " or ".join(doubtful[0].replace(",", mark) for mark in ("", "."))
+        raise ScenarioError(f"{echo(text)} may be {readings}. Write one of them.")
+    if grouped := _THOUSANDS.match(text):
+        text = re.sub(r"[,\s']", "", grouped[0]) + text[grouped.end() :]
+    return re.sub(r"^([-+]?\d+),(?=\d)", r"\1.", text)
 
 
 NUMBER = Dimension("a number", "8, 0.5 or 3e9", {})
@@ -63,7 +89,9 @@ TIME = Dimension(
     | dict.fromkeys(("y", "year", "years"), YEAR_S),
 )
 POWER = Dimension(
-    "a power", "700 W or 20 MW", {f"{prefix}W": _DECIMAL[prefix] for prefix in _SMALL}
+    "a power",
+    "700 W or 20 MW",
+    {"mW": 1e-3} | {f"{prefix}W": _DECIMAL[prefix] for prefix in _SMALL},
 )
 AREA = Dimension("an area", "814 mm2", {"mm2": 1.0, "mm^2": 1.0, "mm²": 1.0})
 MONEY = Dimension(

@@ -18,6 +18,13 @@ from kelisim.errors import ScenarioError, unknown
         (units.FLOP_RATE, "312 TFLOP/s", 312e12),
         (units.NUMBER, "300e9", 3e11),
         (units.NUMBER, "1_000", 1000),
+        (units.NUMBER, "1,048,576", 2**20),
+        (units.NUMBER, "1\N{NARROW NO-BREAK SPACE}024,5", 1024.5),
+        (units.NUMBER, "1,024.5", 1024.5),
+        (units.NUMBER, "0,125", 0.125),
+        (units.BANDWIDTH, "3,35 TB / s", 3.35e12),
+        (units.FLOP_RATE, "312 tflops", 312e12),
+        (units.TIME, "500 MS", 0.5),
     ],
 )
 def test_a_quantity_is_read_in_base_units(dimension, text, value):
@@ -25,11 +32,25 @@ def test_a_quantity_is_read_in_base_units(dimension, text, value):
 
 
 @pytest.mark.parametrize(
-    "value", ["80 gb", "1,5 GB", "5 ms", "GB", "", "1e999", "nan", float("nan"), 10**400, True, [1]]
+    "value", ["1,2,3", "5 ms", "GB", "", "1e999", "nan", float("nan"), 10**400, True, [1]]
 )
-def test_what_is_ambiguous_or_not_a_size_is_refused_with_an_example(value):
+def test_what_is_not_a_size_is_refused_with_an_example(value):
     with pytest.raises(ScenarioError, match=r"is not a size\. Write it like 80 GiB"):
         units.SIZE.read(value)
+
+
+@pytest.mark.parametrize(
+    ("dimension", "text", "readings"),
+    [
+        (units.SIZE, "80 gb", "GB or Gb"),
+        (units.BANDWIDTH, "400 GBPS", "GBps or Gbps"),
+        (units.POWER, "20 mw", "mW or MW"),
+        (units.SIZE, "1,500 GB", "1500 or 1.500"),
+    ],
+)
+def test_what_has_two_readings_is_refused_with_both(dimension, text, readings):
+    with pytest.raises(ScenarioError, match=readings):
+        dimension.read(text)
 
 
 @pytest.mark.parametrize(

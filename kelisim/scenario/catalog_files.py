@@ -45,7 +45,7 @@ def read_catalog(paths: CatalogFiles, catalog: Catalog = SHIPPED) -> Catalog:
 def _changes(document: Any) -> dict[str, dict[str, Figures]]:
     if not isinstance(document, dict):
         raise ScenarioError(f"must be a mapping of {', '.join(KINDS)} to their entries by name.")
-    if (version := document.pop("format", FORMAT)) != FORMAT:
+    if str(version := document.pop("format", FORMAT)) not in (f"{FORMAT}", f"{FORMAT}.0"):
         raise ScenarioError(f"{echo(version)} is not {FORMAT}. Use a newer kelisim.", "format")
     changes: dict[str, dict[str, Figures]] = {}
     for key, entries in document.items():
@@ -55,7 +55,9 @@ def _changes(document: Any) -> dict[str, dict[str, Figures]]:
             raise ScenarioError(f"{echo(entries)} must be a mapping of names to figures.", table)
         for given_name, figures in entries.items():
             name = str(given_name).strip().lower()
-            changes.setdefault(table, {})[name] = _own(KINDS[table], name, figures)
+            if name in changes.setdefault(table, {}):
+                raise ScenarioError("this name is given twice. Remove one.", f"{table}.{name}")
+            changes[table][name] = _own(KINDS[table], name, figures)
     return changes
 
 

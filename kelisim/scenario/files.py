@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kelisim.catalog import Catalog
-from kelisim.documents import read_document, read_text, split_cells
+from kelisim.documents import read_document, read_text, split_cells, unfenced
 from kelisim.errors import ScenarioError
 from kelisim.models.huggingface import is_config, read_config
 from kelisim.models.shape import Model, ReadShape
@@ -56,7 +56,7 @@ def names_a_schedule_file(text: str) -> bool:
 
 def read_schedule_file(path: Path) -> CustomSchedule:
     # A pair holds a semicolon, which must not be taken for the table's delimiter.
-    text = read_text(path, _MOST_SCHEDULE_BYTES)
+    text = unfenced(read_text(path, _MOST_SCHEDULE_BYTES))
     text = re.sub(r"\( *(\w+) *; *(\w+) *\)", r"(\1&\2)", text)
     try:
         rows = [[cell.replace("&", ";") for cell in row] for row in split_cells(text)]

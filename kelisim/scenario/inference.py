@@ -48,7 +48,8 @@ class Lengths(Section):
         sigma = given.get("sigma") if isinstance(given, dict) else None
         if isinstance(sigma, int | float) and sigma > 3:
             raise ScenarioError(
-                f"{sigma} is too large: it is of the length's logarithm, not in tokens. Try 0.5.",
+                f"{echo(sigma)} is too large: it is of the length's logarithm, not in tokens. "
+                "Try 0.5.",
                 "sigma",
             )
         return given

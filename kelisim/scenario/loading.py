@@ -1,12 +1,20 @@
 """From a file or a mapping, and overrides, to a `Scenario`. Nothing after this reads the disk."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
 from kelisim.catalog import SHIPPED, Catalog
-from kelisim.documents import check_size, parse_yaml, read_document
+from kelisim.documents import (
+    MOST_LEVELS,
+    check_size,
+    parse_yaml,
+    read_document,
+    too_deep,
+    with_lower_keys,
+)
 from kelisim.errors import ScenarioError, echo, unknown
 from kelisim.models.huggingface import is_config
 from kelisim.models.shape import Model, ReadShape
@@ -132,19 +140,32 @@ def read_overrides(overrides: Overrides | None) -> dict[str, Any]:
         key, equals, text = override.partition("=")
         if not (equals and key.strip() and text.strip()):
             raise ScenarioError(f"{echo(override)} must be key=value, like parallel.tp=4.", "--set")
-        changes.pop(key.strip(), None)  # the last one given is applied last
+        key = key.strip().lower()
+        changes.pop(key, None)  # the last one given is applied last
         try:
-            changes[key.strip()] = parse_yaml(text)
+            changes[key] = _typed_value(text)
         except ScenarioError as error:
-            raise ScenarioError(error.problem, key) from None
+            raise ScenarioError(error.problem, f"{key:.60}") from None
     return changes
+
+
+def _typed_value(text: str) -> Any:
+    if re.match(r"\s*[\d.]+,\d", text):  # in a file it would be a decimal comma
+        raise ScenarioError(
+            f"{echo(text)} may be one number or several. Write it without a comma, or try "
+            "several with `sweep --vary`."
+        )
+    check_size(value := parse_yaml(text))
+    return with_lower_keys(value)
 
 
 def _with_value(node: Any, path: list[str], value: Any, key: str) -> Any:
     """A copy of `node` with one value replaced; a name on the way becomes `{base: name}`."""
+    if len(path) > MOST_LEVELS:
+        raise too_deep().under(f"{key:.60}")
     step, rest = path[0], path[1:]
     if isinstance(node, list | tuple):
-        if not step.isdecimal() or int(step) >= len(node):
+        if not re.fullmatch(r"\d{1,9}", step) or int(step) >= len(node):
             raise ScenarioError(f"{echo(step)} is not a position in a list of {len(node)}.", key)
         child = _with_value(node[int(step)], rest, value, key) if rest else value
         return [*node[: int(step)], child, *node[int(step) + 1 :]]

@@ -2,13 +2,22 @@
 
 import re
 from array import array
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from kelisim.cells import is_a_date
 from kelisim.scenario.requests import MOST_REQUESTS, MOST_TOKENS, Floats, Ints, RequestTrace
 from kelisim.tables import Table, plain_name, read_table
 
+_CLOCKS = ("arrival", "timestamp", "arrived_at", "arrival_time", "time", "datetime")
+_UNITS_IN_A_SECOND = {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_NAMED_UNITS = {
+    plain_name(clock + unit): per_s
+    for clock in _CLOCKS
+    for unit, per_s in _UNITS_IN_A_SECOND.items()
+}
 _SPELLINGS = {
     "input": (
         *("input_len", "ContextTokens", "input_length", "Request tokens", "num_prefill_tokens"),
@@ -18,21 +27,25 @@ _SPELLINGS = {
         *("output_len", "GeneratedTokens", "output_length", "Response tokens", "num_decode_tokens"),
         *("output_tokens", "completion_tokens"),
     ),
-    "time": (
-        *("arrival_s", "timestamp", "arrived_at", "arrival", "arrival_time", "time", "datetime"),
-        *("timestamp_s", "time_s", "arrival_ms", "timestamp_ms", "time_ms"),
-    ),
+    "time": (*_NAMED_UNITS, *_CLOCKS, "timestamp_utc", "time_utc"),
+    "date": ("date",),
     "hashes": ("hash_ids",),
 }
-# Times since 1970 are told apart by their size: nanoseconds, microseconds, milliseconds, seconds.
-_EPOCH_UNITS = ((1e18, 1e9), (1e15, 1e6), (1e12, 1e3), (1e9, 1.0))
+_LIKE_A_CLOCK = re.compile(r"time|arriv|start|created|^ts?$", re.IGNORECASE)
+# Times since 1970 are told apart by their size, in each of the units.
+_EPOCH_S = (1e9, 4.1e9)  # the years 2001 to 2099
+_ROUNDED_EPOCH = re.compile(r"\d([.,]\d{1,5})?E\+(09|1\d)")
 _SPREADSHEET_DAYS = (36_526, 73_051)  # the years 2000 to 2099
 _DAY_S = 86_400
 
 
 def read_requests(path: Path) -> RequestTrace:
-    table = read_table(path, _SPELLINGS, ("input", "output"), MOST_REQUESTS)
-    notes: list[str] = []
+    table = _with_dates(read_table(path, _SPELLINGS, ("input", "output"), MOST_REQUESTS))
+    notes = [
+        f"The trace's {name:.40} is not read. For arrivals, name it arrival_s or arrival_ms."
+        for name in table.unread
+        if "time" not in table.columns and _LIKE_A_CLOCK.search(name)
+    ][:1]
     input_len, output_len = _lengths(table, "input"), _lengths(table, "output")
     hashes, ranges = _hashes(table) if "hashes" in table.columns else (None, None)
     arrival_s = _arrivals_s(table, notes) if "time" in table.columns else None
@@ -44,6 +57,18 @@ def read_requests(path: Path) -> RequestTrace:
     return RequestTrace(name, input_len, output_len, arrival_s, hashes, ranges, tuple(notes))
 
 
+def _with_dates(table: Table) -> Table:
+    """A column of dates holds the times too, or goes with a column of the times of day."""
+    dates, times = table.columns.get("date"), table.columns.get("time")
+    if dates and not times:
+        names = table.names | {"time": table.names["date"]}
+        return replace(table, names=names, columns=table.columns | {"time": dates})
+    if dates and times and re.match(r"\s*\d\d?:", times[0]):
+        joined = [f"{date} {time}" for date, time in zip(dates, times, strict=True)]
+        return replace(table, columns=table.columns | {"time": joined})
+    return table
+
+
 def _lengths(table: Table, key: str) -> Ints:
     tokens = table.numbers(key, whole=True)
     table.refuse(key, (tokens < 0) | (tokens > MOST_TOKENS), f"must be from 0 to {MOST_TOKENS:,}.")
@@ -51,23 +76,35 @@ def _lengths(table: Table, key: str) -> Ints:
 
 
 def _arrivals_s(table: Table, notes: list[str]) -> Floats:
-    if re.search(r":|\d[-/]\d", table.columns["time"][0]):
-        return table.seconds_since_earliest("time")
+    if is_a_date(table.columns["time"][0]):
+        seconds = table.seconds_since_earliest("time")
+        if len(table) > 2 and not (seconds % 60).any():
+            notes.append(
+                f"The trace's {table.names['time']} has no seconds, so requests arrive in bursts. "
+                "A spreadsheet may have dropped them."
+            )
+        return seconds
+    if _ROUNDED_EPOCH.fullmatch(table.columns["time"][0].strip()):
+        problem = "was rounded by a spreadsheet. Format the column as a number, and save it again."
+        raise table.fault("time", 0, problem)
     times = table.numbers("time")
     table.refuse("time", abs(times) > 1e20, "is too large for a time.")
     first = times.min()
     name, lengths = plain_name(table.names["time"]), plain_name(table.names["input"])
-    epoch_unit = next((per_s for least, per_s in _EPOCH_UNITS if first >= least), None)
-    if name.endswith("ms") or ((name, lengths) == ("timestamp", "inputlength") and not epoch_unit):
-        per_s = 1e3  # Mooncake's
+    units = _UNITS_IN_A_SECOND.values()
+    epoch_unit = next((per_s for per_s in units if _EPOCH_S[0] <= first / per_s < _EPOCH_S[1]), 0)
+    if name in _NAMED_UNITS:
+        per_s = _NAMED_UNITS[name]
     elif epoch_unit:
         per_s = epoch_unit
+    elif (name, lengths) == ("timestamp", "inputlength"):
+        per_s = 1e3  # Mooncake's
     elif lengths == "contexttokens" and _SPREADSHEET_DAYS[0] <= first < _SPREADSHEET_DAYS[1]:
         per_s = 1 / _DAY_S
         notes.append(f"The trace's {table.names['time']} is taken to be in a spreadsheet's days.")
     else:
         per_s = 1.0
-        if not name.endswith(("s", "arrivedat")) and lengths != "requesttokens":
+        if name != "arrivedat" and lengths != "requesttokens":
             notes.append(
                 f"The trace's {table.names['time']} is taken to be in seconds. Name the column "
                 "arrival_s or arrival_ms to say which."
@@ -80,8 +117,7 @@ def _hashes(table: Table) -> tuple[Ints, Ints]:
     numbers: dict[str, int] = {}
     hashes, ends = array("q"), [0]
     for cell in table.columns["hashes"]:
-        hashes.extend(
-            numbers.setdefault(name, len(numbers)) for name in re.findall(r"[-\w]+", cell)
-        )
+        names = (name.removesuffix(".0") for name in re.findall(r"[-\w.+]+", cell))
+        hashes.extend(numbers.setdefault(name, len(numbers)) for name in names)
         ends.append(len(hashes))
     return np.array(hashes, np.int64), np.stack([ends[:-1], ends[1:]], axis=1)

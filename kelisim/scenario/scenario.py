@@ -71,7 +71,8 @@ class Scenario(Section):
     @field_validator("name", mode="before")
     @classmethod
     def _a_number_is_a_name(cls, given: Any) -> Any:
-        return str(given) if isinstance(given, int | float) else given
+        # YAML reads `no` and `off` as false, which would not be the name that was written.
+        return str(given) if type(given) in (int, float) else given
 
     @classmethod
     def from_origin(cls, origin: Origin) -> Self:

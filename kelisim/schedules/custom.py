@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 
 from kelisim.errors import ScenarioError, echo
 from kelisim.schedules.actions import Action, Pass, Turn, stages_of
@@ -28,10 +29,12 @@ class CustomSchedule:
 
 
 def read_schedule(path: str, rows: Sequence[Sequence[str]]) -> CustomSchedule:
-    """One row for each rank; empty cells and rows are padding."""
+    """One row for each rank; empty cells and rows are padding. A title may stand above."""
+    numbered = dropwhile(lambda row: _is_a_title(row[1]), enumerate(rows, 1))
     ranks = [
         [((r, c), _turn(text, (r, c))) for c, text in enumerate(row, 1) if text.strip()]
-        for r, row in enumerate(rows, 1)
+        for r, row in numbered
+        if not (row and row[0].startswith("# "))
     ]
     ranks = [cells for cells in ranks if cells]
     if not ranks:
@@ -45,6 +48,11 @@ def read_schedule(path: str, rows: Sequence[Sequence[str]]) -> CustomSchedule:
     if len({len(stages_of(rank)) for rank in turns}) > 1:
         raise ScenarioError("the rows hold different numbers of stages. Give each the same number.")
     return CustomSchedule(path, turns, microbatches)
+
+
+def _is_a_title(row: Sequence[str]) -> bool:
+    words = ("".join(text.split()).upper() for text in row)
+    return not any(form.fullmatch(word) for word in words for form in (_SINGLE, _PAIR, _LOWERED))
 
 
 def _at(cell: Cell) -> str:

@@ -17,7 +17,7 @@ from kelisim.scenario.scenario import Scenario
 from kelisim.studies.figures import figures_of
 from kelisim.studies.values import flattened
 
-_MOST_RESULT_BYTES = 50_000_000
+_MOST_RESULT_BYTES = 10_000_000
 _ROUNDING = 1e-9
 _SHORTEST_S, _LARGEST = 1e-100, 1e100
 
@@ -60,9 +60,10 @@ def saved_result(source: Source) -> dict[str, Any] | None:
     document, file = source, ""
     if isinstance(source, str | os.PathLike):
         file = os.fspath(source)
+        text = read_text(Path(file), _MOST_RESULT_BYTES)
         try:
-            document = json.loads(read_text(Path(file), _MOST_RESULT_BYTES))
-        except (json.JSONDecodeError, RecursionError):
+            document = json.loads(text)
+        except (ValueError, RecursionError):
             return None
     if not (isinstance(document, Mapping) and {"format", "total_s"} & document.keys()):
         return None

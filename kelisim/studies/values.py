@@ -1,10 +1,11 @@
 """Several values for one key, as `sweep` and `search` take them."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from kelisim.documents import parse_yaml
+from kelisim.documents import check_size, parse_yaml, with_lower_keys
 from kelisim.errors import ScenarioError, echo
 
 Values = Mapping[str, Any] | Iterable[str]
@@ -37,8 +38,13 @@ def _parse(text: str, option: str) -> tuple[str, list[Any]]:
     key, equals, values = str(text).partition("=")
     if not (equals and key.strip()):
         raise ScenarioError(f"{echo(text)} must be key=a,b,c, like parallel.tp=2,4,8.", option)
+    if grouped := re.search(r"\d,0\d+", values):
+        raise ScenarioError(
+            f"the comma in {echo(grouped[0])} starts another value. Write numbers without commas.",
+            f"{option} {key.strip()}",
+        )
     try:
-        parsed = parse_yaml(f"[{values}]")
+        check_size(parsed := parse_yaml(f"[{values}]"))
     except ScenarioError:
         parsed = None
     if not isinstance(parsed, list):
@@ -46,7 +52,7 @@ def _parse(text: str, option: str) -> tuple[str, list[Any]]:
             f"{echo(values)} must be YAML values with commas between, like 2,4 or [a],[a, b].",
             f"{option} {key.strip()}",
         )
-    return key.strip(), parsed
+    return key.strip().lower(), with_lower_keys(parsed)
 
 
 def as_text(value: Any) -> str:

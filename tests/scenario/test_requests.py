@@ -1,5 +1,6 @@
 import gzip
 import pickle
+import tracemalloc
 
 import pytest
 
@@ -31,6 +32,19 @@ SAME = {
         "2023-11-16T14:00:00+01:00", "2023-11-16T13:00:01.5Z", "2023-11-16T13:01:02.25Z"
     ).encode(),
     "epoch": AZURE.format(1700000000000, 1700000001500, 1700000062250).encode(),
+    "latin-1": f"Caf\xe9 \x81\n{PLAIN}".encode("latin-1"),
+    "utf-16 without a mark": f"\u8bf7\u6c42\n{PLAIN}".encode("utf-16-le"),
+    "joined": PLAIN.replace("\n1.5", f"\n\ufeff{PLAIN.split()[0]}\n1.5").encode("utf-8-sig"),
+    "fenced": f"```csv\n{PLAIN}```\n".encode(),
+    "total": f"{PLAIN}# ends\nTotal,5230,24\n".encode(),
+    "empty columns": PLAIN.replace("\n", ",,\n").encode(),
+    "full width": PLAIN.replace("1.5", "\uff11\uff0e\uff15").encode(),
+    "unit in the name": b"Arrival time (us),input_len,output_len\n"
+    b"0,4000,7\n1.5e6,30,8\n62.25e6,1200,9\n",
+    "compact": AZURE.format(*(f"20231116{c.replace(':', '')}" for c in CLOCKS)).encode(),
+    "ctime": AZURE.format(*(f"Thu Nov 16 {clock} 2023" for clock in CLOCKS)).encode(),
+    "date and time apart": b"Date,Time,input_len,output_len\n2023-11-16,23:59:00,4000,7\n"
+    b"2023-11-16,23:59:01.5,30,8\n2023-11-17,00:00:02.25,1200,9\n",
     "json lines": "".join(
         MOONCAKE.format(*row, []) for row in ((0, 4000, 7), (1500, 30, 8), (62250, 1200, 9))
     ).encode(),
@@ -55,6 +69,11 @@ def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, form):
         (PLAIN.replace("30", "-30"), "must be from 0 to"),
         (PLAIN.replace("30", "30.5"), "whole number"),
         (PLAIN.replace("1.5", "1,5"), "line 3: has 4 cells"),
+        (PLAIN.replace("\n", ",,\n").replace("1.5", "1,5"), "line 3: has 6 cells"),
+        (PLAIN.replace("1.5", "#N/A"), "line 3, arrived_at: '#N/A' is not a number"),
+        (PLAIN.replace("\n", "\nms,-,-\n", 1), "line 2: holds no number. If it gives units"),
+        ('input_len,output_len,text\n1,1,"Hi\n2,2,x\n3,3,x\n', "line 2: .* quote that is not"),
+        (AZURE.format(*["1,70016E+12"] * 3), "rounded by a spreadsheet"),
         ("time;input_len;output_len\n0;1;1\n1,500;1;1\n", "decimal mark or part its thousands"),
         (AZURE.format(*(f"0{day}/02/2024 10:00" for day in (1, 1, 2))), "day or the month first"),
         (AZURE.format("15:46.7", "15:51.0", "15:51.2"), "is not a date with a time"),
@@ -67,10 +86,57 @@ def test_what_cannot_be_read_for_sure_is_refused_with_its_place(tmp_path, text, 
         read_requests(tmp_path / "trace")
 
 
-def test_a_table_past_its_limit_is_refused_before_it_is_parsed(tmp_path):
-    (tmp_path / "long").write_text("not even a table\n" * 1000)
-    with pytest.raises(kelisim.ScenarioError, match="limit of 10 rows"):
-        tables.read_table(tmp_path / "long", {"a": ["a"]}, ["a"], 10)
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        ("start_time,input_len,output_len\n0,1,1\n", "start_time is not read"),
+        (AZURE.format(*(f"11/16/2023 18:1{i}" for i in range(3))), "has no seconds"),
+        ("time,input_len,output_len\n5000000000000,1,1\n", "taken to be in seconds"),
+    ],
+)
+def test_times_that_may_be_lost_draw_a_warning(tmp_path, text, note):
+    (tmp_path / "trace").write_text(text)
+    assert note in read_requests(tmp_path / "trace").notes[0]
+
+
+def test_decimal_commas_in_one_column_tell_how_to_read_another(tmp_path):
+    (tmp_path / "trace").write_text("time_s\tinput_len\toutput_len\n0,5\t4.000\t1\n1\t2.000\t1\n")
+    with pytest.raises(kelisim.ScenarioError, match="decimal mark or part its thousands"):
+        read_requests(tmp_path / "trace")
+
+
+def test_a_hash_is_the_same_with_a_decimal_point(tmp_path):
+    (tmp_path / "trace").write_text(
+        MOONCAKE.format(0, 1, 1, [7, 8.0]) + MOONCAKE.format(0, 1, 1, [8])
+    )
+    assert read_requests(tmp_path / "trace").hashes.tolist() == [0, 1, 1]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize(
+    ("start", "row"),
+    [("Title\n\na\n", "1\n"), ("a\r", "1\r"), ("a\r\n", "1\r\n\r\n"), ("[", '{"a": 1, "b": {}},')],
+)
+def test_rows_are_counted_exactly_before_any_is_parsed(tmp_path, monkeypatch, encoding, start, row):
+    (tmp_path / "full").write_bytes((start + row * 500).encode(encoding))
+    (tmp_path / "long").write_bytes((start + row * 501).encode(encoding))
+    monkeypatch.setattr(tables, "_CHUNK_BYTES", 256)
+    assert len(tables.read_table(tmp_path / "full", {"a": ["a"]}, ["a"], 500)) == 500
+    monkeypatch.delattr(tables, "Table")
+    with pytest.raises(kelisim.ScenarioError, match="limit of 500 rows"):
+        tables.read_table(tmp_path / "long", {"a": ["a"]}, ["a"], 500)
+
+
+def test_a_gzip_bomb_is_refused_without_being_held(tmp_path):
+    (tmp_path / "bomb").write_bytes(
+        gzip.compress(PLAIN.encode()) + gzip.compress(b"0" * 10**6) * 900
+    )
+    tracemalloc.start()
+    with pytest.raises(kelisim.ScenarioError, match="times its size"):
+        read_requests(tmp_path / "bomb")
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak_bytes < 20e6
 
 
 def test_hash_ids_feed_the_prefix_cache(tmp_path):

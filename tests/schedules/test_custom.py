@@ -20,6 +20,8 @@ def read(tmp_path, text, encoding="utf-8"):
         (TWO_RANKS.replace("\n", "\r\n"), "utf-8-sig"),
         (TWO_RANKS.replace(",", "\t"), "utf-16"),
         ("sep=;\n" + TWO_RANKS.replace(",", ";"), "cp1252"),
+        ("Our order, 2 ranks\n\n0,1,2,3,4\n" + TWO_RANKS + "# the end\n", "utf-8"),
+        (f"```csv\n{TWO_RANKS}```", "utf-16-le"),
         ("\n" + TWO_RANKS.lower().replace(",", ", ") + ",,,\n", "utf-8"),
     ],
 )
