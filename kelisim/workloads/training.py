@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from copy import copy
 from statistics import fmean
 
 from kelisim.collector import collection_paused
@@ -19,6 +20,8 @@ from kelisim.workloads.script import Await, Scene, Script, Start
 from kelisim.workloads.timeline import Timeline, Wire
 from kelisim.workloads.wiring import Relief, Wiring
 
+_PASSES_SCRIPTED_AT_ONCE = 30_000
+
 
 class TrainingStep:
     """A step, ready to be played as it is or without one of its causes of waiting."""
@@ -29,6 +32,7 @@ class TrainingStep:
         machine, parallel = layout.machine, layout.parallel
         if not fold or _has_cues_at_every_layer(layout):
             self._refuse_past_limit(_least_operations(layout, fold=fold))
+        self._refuse_long_steps_early()
         self._classes = rank_classes(machine, fold=fold)
         schedule = layout.training.turns(parallel.pp, parallel.dp)
         self._scripts = [_script(layout, rank, list(turns)) for rank, turns in enumerate(schedule)]
@@ -38,19 +42,8 @@ class TrainingStep:
     def play(self, without: Relief | None = None, *, reuse: bool | None = None) -> Timeline:
         """`reuse` forces blocks to be reused or unrolled; by default they unroll if they must."""
         machine = self._layout.machine
-        wiring = Wiring(machine, self._classes, self._collectives, without)
-        engine = Engine(wiring.links.capacity)
-        rehearsal = Rehearsal(machine, 0 if without == "host" else machine.layer_overhead_s)
-        stage = Stage(engine, rehearsal, without)
-        actors = [
-            Actor(stage, ranks, self._scripts[ranks.pipeline_rank], wiring.wires[ranks.index])
-            for ranks in self._classes
-        ]
-        if reuse is None and self._fold:
-            _find_rivals(actors)
-        else:
-            for actor in actors:
-                actor.may_reuse = bool(reuse)
+        wiring, stage, actors = self._cast(without, reuse)
+        engine, rehearsal = stage.engine, stage.rehearsal
         self._refuse_past_limit(sum(map(_operations, actors)))
         if without == "imbalance":
             _even_out(actors)
@@ -66,6 +59,38 @@ class TrainingStep:
             events=engine.events + rehearsal.events,
         )
 
+    def _cast(
+        self, without: Relief | None, reuse: bool | None
+    ) -> tuple[Wiring, Stage, list[Actor]]:
+        machine = self._layout.machine
+        wiring = Wiring(machine, self._classes, self._collectives, without)
+        rehearsal = Rehearsal(machine, 0 if without == "host" else machine.layer_overhead_s)
+        stage = Stage(Engine(wiring.links.capacity), rehearsal, without)
+        actors = [
+            Actor(stage, ranks, self._scripts[ranks.pipeline_rank], wiring.wires[ranks.index])
+            for ranks in self._classes
+        ]
+        if reuse is None and self._fold:
+            _find_rivals(actors)
+        else:
+            for actor in actors:
+                actor.may_reuse = bool(reuse)
+        return wiring, stage, actors
+
+    def _refuse_long_steps_early(self) -> None:
+        """Operations grow in line with the microbatches, so two short steps tell a long one's."""
+        layout, few = self._layout, 2 * self._layout.parallel.pp
+        is_long = len(layout.stages) * layout.microbatches > _PASSES_SCRIPTED_AT_ONCE
+        if is_long and layout.microbatches > 4 * few and isinstance(layout.training.schedule, str):
+            short, longer = (
+                TrainingStep(_with_microbatches(layout, count), fold=self._fold)._operations()
+                for count in (few, 2 * few)
+            )
+            self._refuse_past_limit(short + (longer - short) * (layout.microbatches // few - 1))
+
+    def _operations(self) -> int:
+        return sum(map(_operations, self._cast(None, None)[2]))
+
     def _refuse_past_limit(self, operations: int) -> None:
         if operations > MOST_OPERATIONS:
             mend = "Lower training.global_batch." if self._fold else "Leave out --no-fold."
@@ -74,6 +99,14 @@ class TrainingStep:
                 f"{MOST_OPERATIONS:,}. {mend}",
                 file=self._layout.machine.scenario.origin.file,
             )
+
+
+def _with_microbatches(layout: Layout, count: int) -> Layout:
+    batch = layout.training.global_batch // layout.microbatches * count
+    short = copy(layout)
+    short.microbatches = count
+    short.training = layout.training.model_copy(update={"global_batch": batch})
+    return short
 
 
 def _script(layout: Layout, rank: int, turns: list[Turn]) -> Script:
