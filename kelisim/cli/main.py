@@ -4,6 +4,8 @@ import atexit
 import gc
 import os
 import sys
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -24,6 +26,7 @@ from kelisim.cli.common import note
 from kelisim.errors import ScenarioError
 
 _BAD_INPUT = 2
+_INTERRUPTED = 130
 _CLOSED_PIPE = 141
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 2_000_000
 
@@ -79,11 +82,58 @@ def main(arguments: list[str] | None = None) -> None:
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS, 0, 0)
         atexit.register(gc.freeze)
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # no array here is worth a thread
+        _open_closed_streams()
+    try:
+        _run(arguments)
+    except KeyboardInterrupt:  # a second one, while the first is being tidied up after
+        sys.exit(_INTERRUPTED)
+    except BrokenPipeError:
+        _leave(_CLOSED_PIPE)
+    except OSError as error:
+        _leave(_BAD_INPUT, _of_the_system(error))
+    except MemoryError:
+        _leave(_BAD_INPUT, "out of memory. Make the job smaller.")
+    except RuntimeError as error:
+        from concurrent.futures import BrokenExecutor
+
+        if not isinstance(error, BrokenExecutor):
+            raise
+        _leave(_BAD_INPUT, "a worker was killed, perhaps for lack of memory. Lower --jobs.")
+
+
+def _run(arguments: list[str] | None) -> None:
     try:
         app(arguments, prog_name="kelisim")
     except ScenarioError as error:
         note(str(error))
         sys.exit(_BAD_INPUT)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(_CLOSED_PIPE)
+    except SystemExit as stop:
+        if isinstance(stop.__context__, BrokenPipeError):  # typer's 1 would read as an answer
+            raise stop.__context__ from None
+        raise
+
+
+def _open_closed_streams() -> None:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115 (open until exit)
+
+
+def _of_the_system(error: OSError) -> str:
+    from kelisim.export.output import explanation
+
+    where = error.filename or "the output"
+    return f"{where}: {explanation(error)}"
+
+
+def _leave(status: int, message: str = "") -> None:
+    """What a stream could not write is dropped, or Python would try again at exit."""
+    with suppress(OSError):
+        if message:
+            note(message)
+    for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(status)

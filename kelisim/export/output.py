@@ -14,6 +14,7 @@ _STANDARD_STREAMS = (1, 2)
 _REMEDIES = {
     errno.ENOSPC: "Free some space, or choose another disk.",
     errno.EDQUOT: "Free some space, or choose another disk.",
+    errno.EFBIG: "Raise the limit on a file's size, or choose another disk.",
     errno.EACCES: "Change the permissions, or choose another place.",
     errno.EPERM: "Change the permissions, or choose another place.",
     errno.ENAMETOOLONG: "Choose a shorter name.",
@@ -23,7 +24,7 @@ _REMEDIES = {
 
 def check_writable(path: str | os.PathLike[str]) -> None:
     """Refuse a place that cannot be written, so that no long work is done for nothing."""
-    with _explained(path):
+    with explained(path):
         if Path(path).is_dir() or os.fspath(path).endswith(os.sep):
             raise ScenarioError("this is a folder. Name a file inside it.", file=os.fspath(path))
         existing = _status(Path(path))
@@ -48,7 +49,7 @@ def whole_file(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     A symbolic link stays and its target is replaced. A device or a pipe is written directly.
     """
     check_writable(path)
-    with _explained(path):
+    with explained(path):
         existing = _status(Path(path))
         if existing and _is_stream(existing):
             with _open_stream(Path(path), existing) as file:
@@ -79,14 +80,19 @@ def _replacing(target: Path, existing: os.stat_result | None) -> Iterator[Binary
         temporary.unlink(missing_ok=True)
 
 
+def explanation(error: OSError) -> str:
+    reason = error.strerror or str(error)
+    remedy = _REMEDIES.get(error.errno or 0, "Choose another place.")
+    return f"{reason[:1].lower()}{reason[1:]}. {remedy}"
+
+
 @contextmanager
-def _explained(path: str | os.PathLike[str]) -> Iterator[None]:
+def explained(path: str | os.PathLike[str]) -> Iterator[None]:
+    """A failure to write becomes an error that names `path`."""
     try:
         yield
     except OSError as error:
-        reason = error.strerror or str(error)
-        remedy = _REMEDIES.get(error.errno or 0, "Choose another place.")
-        problem = f"cannot be written: {reason[:1].lower()}{reason[1:]}. {remedy}"
+        problem = f"cannot be written: {explanation(error)}"
         raise ScenarioError(problem, file=os.fspath(path)) from error
 
 

@@ -4,13 +4,14 @@ import csv
 import io
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
 from kelisim.errors import ScenarioError
-from kelisim.export.output import check_writable, whole_file
+from kelisim.export.output import check_writable, explained, whole_file
 from kelisim.run.outcome import plain
 from kelisim.studies.sweep import Row, Sweep
 from kelisim.studies.values import as_text
@@ -19,7 +20,8 @@ from kelisim.units import NUMBER
 _JOURNAL_HEADING = "kelisim sweep journal 1\n"
 _MARK_OF_A_TABLE = {".csv": b",status,reason,total_s", ".json": b'"vary": {'}
 _BYTES_CHECKED = 4096
-_STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+# Where commas are decimal marks, a spreadsheet starts a new cell at a semicolon or a new line.
+_BEFORE_A_FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[\s"]*+[-=+@])|^(?=[\t\r])""")
 
 
 class Journal:
@@ -44,7 +46,7 @@ def journal_for(output: str | os.PathLike[str]) -> Iterator[Journal]:
     _check_output(Path(output))
     path = Path(f"{os.fspath(output)}.partial")
     check_writable(path)
-    with path.open("a+", encoding="utf-8", errors="replace") as file:
+    with explained(path), path.open("a+", encoding="utf-8", errors="replace") as file:
         file.seek(0)
         heading = file.readline(len(_JOURNAL_HEADING))
         if heading not in ("", _JOURNAL_HEADING):
@@ -54,12 +56,12 @@ def journal_for(output: str | os.PathLike[str]) -> Iterator[Journal]:
                 file=str(path),
             )
         journal = Journal(file)
-        file.write("" if heading else _JOURNAL_HEADING)
-        file.flush()
         try:
+            file.write("" if heading else _JOURNAL_HEADING)
+            file.flush()
             yield journal
         except BaseException:
-            if path.exists() and path.stat().st_size == len(_JOURNAL_HEADING):
+            if path.exists() and path.stat().st_size <= len(_JOURNAL_HEADING):
                 path.unlink()
             raise
     path.unlink(missing_ok=True)
@@ -94,9 +96,7 @@ def write_rows(sweep: Sweep, path: str | os.PathLike[str]) -> None:
 def _cell(value: Any) -> str:
     """A leading apostrophe makes a spreadsheet take the rest as text."""
     text = "" if value is None else as_text(value)
-    if text.lstrip(" \n").startswith(_STARTS_A_FORMULA):
-        try:
-            NUMBER.read(text)
-        except ScenarioError:
-            return f"'{text}"
-    return text
+    with suppress(ScenarioError):
+        NUMBER.read(text)
+        return text
+    return _BEFORE_A_FORMULA.sub("'", text)

@@ -150,6 +150,11 @@ def test_text_cannot_become_a_formula(tmp_path):
     assert cells == [f"'{name}" for name in names[:-2]] + names[-2:]
 
 
+def test_nor_where_a_spreadsheet_parts_cells_at_semicolons(tmp_path):
+    kelisim.sweep(SMALL, {"name": ["a;=1+1", "a\n@A1"]}, output=tmp_path / "rows.csv", jobs=1)
+    assert [row["name"] for row in table(tmp_path / "rows.csv")] == ["a;'=1+1", "a\n'@A1"]
+
+
 def test_charts_put_each_row_in_its_place():
     vary = {"parallel.tp": [1, 2, 3], "system.device.memory_capacity": ["1 GiB", "80 GiB"]}
     swept = kelisim.sweep(SMALL, vary, jobs=1)
