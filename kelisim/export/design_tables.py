@@ -122,13 +122,11 @@ def edge_grid(answer: "Region") -> Grid:
             format_bandwidth(point.least_bytes_per_s),
             format_time(point.time_s),
             format_bandwidth(point.outside_bytes_per_s) if point.outside_bytes_per_s else "-",
-            f"{point.outside_s / answer.target_s - 1:+.2%}" if point.outside_s else "-",
+            format_time(point.outside_s - answer.target_s) if point.outside_s else "-",
         ]
         for point in answer.edge
     ]
-    return Grid(
-        ["latency", "least bandwidth", "time", "too little", "over the target"], rows, "r" * 5
-    )
+    return Grid(["latency", "least bandwidth", "time", "too little", "misses by"], rows, "r" * 5)
 
 
 def sensitivity(answer: "Sensitivity") -> Iterator[RenderableType]:

@@ -5,12 +5,13 @@ from typing import Any
 
 from kelisim.analysis.figures import Totals
 from kelisim.export import design_tables as words
+from kelisim.export.figure_names import named
 from kelisim.export.report import plots, time_charts
 from kelisim.export.report.palette import ALARM, INK
 from kelisim.export.report.parts import Chart, Headline, Key, Report, Section, Table
 from kelisim.export.report.plots import Bar, Piece
 from kelisim.studies.design.bandwidth import Bandwidths, LinkNeed
-from kelisim.studies.design.budget import Budget
+from kelisim.studies.design.budget import Budget, Build
 from kelisim.studies.design.feasible import Region
 from kelisim.studies.design.sensitivity import Sensitivity
 from kelisim.units import format_bandwidth, format_money, format_power, format_time
@@ -128,7 +129,7 @@ def _region_chart(answer: Region) -> Chart:
         shapes=[plots.rule("x", at) for at in most],
     )
     keys = [_MEETS, _EDGE, _OWN, *(plots.rule_key("no bandwidth will do", ALARM) for _ in most)]
-    note = "The shading ends at the last latency that was played."
+    note = "The edge is drawn straight between the points that were played, and ends at the last."
     return Chart("feasible", "Latency and bandwidth", figure, keys, note, "full")
 
 
@@ -177,7 +178,7 @@ def _budget(answer: Budget) -> Report:
 
 def _budget_headline(answer: Budget) -> Iterator[Headline]:
     for best in answer.systems[:1]:
-        yield Headline("Fastest", f"{best.devices:,} x {best.name}", best.plan.in_words, "good")
+        yield Headline("Fastest", _label(best), best.plan.in_words, "good")
         time = words.time_name(best.plan.scenario, answer.metric)
         yield Headline(
             time.capitalize(), format_time(best.time_s), "not validated" * (not best.validated)
@@ -186,14 +187,14 @@ def _budget_headline(answer: Budget) -> Iterator[Headline]:
         yield Headline("Peak power", format_power(best.peak_w))
 
 
+def _label(build: Build) -> str:
+    return f"{build.devices:,} devices, {build.name}"
+
+
 def _builds(answer: Budget) -> Section:
-    totals = {
-        f"{each.devices:,} x {each.name}": Totals(each.plan.total_s, each.plan.breakdown_s)
-        for each in answer.systems
-    }
     rows = [
         [
-            f"{each.devices:,} x {each.name}",
+            _label(each),
             format_money(each.price_usd),
             format_power(each.peak_w),
             f"{each.transistors:.3g}",
@@ -204,6 +205,20 @@ def _builds(answer: Budget) -> Section:
     titles = ["", "price", "peak power", "transistors", "plan"]
     return Section(
         "Systems that were played",
-        [time_charts.breakdowns("time", "Where the time goes", totals)],
+        [_times(answer)],
         [Table("", *words.build_grid(answer)), Table("What they take", titles, rows, "lrrrl")],
     )
+
+
+def _times(answer: Budget) -> Chart:
+    """Only a total has a breakdown."""
+    builds = {_label(each): each for each in answer.systems}
+    if answer.metric == "total_s":
+        totals = {name: Totals(b.time_s, b.plan.breakdown_s) for name, b in builds.items()}
+        return time_charts.breakdowns("time", "Where the time goes", totals)
+    title, scale = plots.figure_unit(answer.metric, [each.time_s for each in answer.systems])
+    key, rows = Key(named(answer.metric).label, _BLUE), []
+    for name, build in builds.items():
+        shown = format_time(build.time_s)
+        rows.append(Bar(name, shown, [Piece(key, scale * build.time_s, shown)]))
+    return Chart(answer.metric, named(answer.metric).title, plots.bars(rows, title))

@@ -263,11 +263,10 @@ def _caveats(builds: list[Build], left_out: list[LeftOut]) -> Iterator[str]:
         )
     if best.share < _MOSTLY_SPENT:
         training = best.plan.scenario.training
-        why = (
-            f"a batch of {training.global_batch:,} sequences keeps no more of its devices busy. "
-            "Raise training.global_batch"
-            if training
-            else "this load keeps no more of its devices busy. Raise the load"
+        work = f"a batch of {training.global_batch:,} sequences" if training else "this load"
+        yield (
+            f"the winner takes only {best.share:.0%} of the budget: no larger number of its "
+            f"devices within the budget runs {work} faster. "
+            f"Raise {'training.global_batch' if training else 'the load'} to spend the rest."
         )
-        yield f"the winner takes only {best.share:.0%} of the budget: {why} to spend the rest."
     yield from best.plan.warnings

@@ -4,16 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kelisim.studies.design.probe import Played, Probe, Settings
+from scipy.optimize import brentq
+
+from kelisim.studies.design.probe import Played, Probe, Settings, rounded
 
 PRECISION = 0.02
 _FIRST_STRIDE = 1.15
 _LONGEST_STRIDE = 16.0
-
-
-def rounded(value: float) -> float:
-    """Every figure that is played can be typed."""
-    return float(f"{value:.3g}")
 
 
 class Edge(NamedTuple):
@@ -40,7 +37,6 @@ class Dial:
 
     def edge(self, target_s: float, guess: float) -> Edge:
         """Strides away from the guess until the target is crossed, and then closes in."""
-        from scipy.optimize import brentq
 
         def excess_s(burden: float) -> float:
             return self.at(self._value(burden)).time_s - target_s

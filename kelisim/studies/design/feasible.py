@@ -9,7 +9,7 @@ from kelisim.errors import ScenarioError
 from kelisim.run.outcome import FORMAT, Progress
 from kelisim.scenario.scenario import Scenario
 from kelisim.schema import quantity
-from kelisim.studies.design.edge import Dial, rounded
+from kelisim.studies.design.edge import Dial
 from kelisim.studies.design.links import (
     LEAST_BANDWIDTH,
     LEAST_LATENCY,
@@ -18,7 +18,7 @@ from kelisim.studies.design.links import (
     Link,
     links_asked,
 )
-from kelisim.studies.design.probe import Probe, Settings, probed
+from kelisim.studies.design.probe import Probe, Settings, probed, rounded
 from kelisim.studies.executors import as_finished
 from kelisim.units import TIME, format_time
 

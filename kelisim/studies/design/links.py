@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from kelisim.errors import ScenarioError, unknown
 from kelisim.run.outcome import Outcome
 from kelisim.scenario.system import System
-from kelisim.studies.design.edge import rounded
-from kelisim.studies.design.probe import Settings
+from kelisim.studies.design.probe import Settings, rounded
 
 UNLIMITED, LEAST_BANDWIDTH = 1e18, 1.0
 LEAST_LATENCY, MOST_LATENCY = 1e-12, 1.0

@@ -72,6 +72,11 @@ def time_of(outcome: Outcome, metric: str) -> float:
     return float(value)
 
 
+def rounded(value: float) -> float:
+    """Every figure that is played can be typed."""
+    return float(f"{value:.3g}")
+
+
 def read_share(given: object, key: str) -> float:
     """`0.02` or `2%`."""
     percent = isinstance(given, str) and given.strip().endswith("%")

@@ -93,6 +93,8 @@ class _Climb:
         if not self._kinds:
             return
         here = min(self._starts(self._errand.near), key=self._of_kind)
+        if self._of_kind(here).overflow == inf:  # refused, perhaps for its size
+            here = max(self._kinds, key=lambda kind: (kind.tp << kind.depth, -kind.cp, kind.depth))
         if self._errand.hopeless_s < self._of_kind(here).time_s < inf:
             return
         while self._errand.climbs or self._of_kind(here).overflow:
@@ -106,7 +108,7 @@ class _Climb:
 
     def failure(self, most_devices: int) -> str:
         if all(score.overflow == inf for score in self.scores.values()) and self._refusals:
-            return str(commonest(self._refusals))
+            return str(commonest(self._refusals[::-1]))
         return f"no plan fits on the {most_devices:,} that the budget buys."
 
     def _starts(self, near: Grid | None) -> Iterator[Kind]:

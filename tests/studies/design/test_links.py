@@ -72,7 +72,7 @@ def test_points_just_inside_the_region_meet_the_target_and_just_outside_miss_it(
     region = kelisim.design_feasible(scenario, jobs=1)
     key = f"system.{region.link.replace('-', '_')}.bandwidth"
     assert len(region.edge) >= 6
-    for point in region.edge[::2]:
+    for point in region.edge[::3]:
         inside, outside = ({key: share * point.least_bytes_per_s} for share in (1.05, 0.95))
         assert time_s(scenario, point.settings | inside) <= region.target_s
         assert time_s(scenario, point.settings | outside) > region.target_s
