@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from kelisim.documents import MOST_LEVELS, parse_yaml
+from kelisim.documents import MOST_LEVELS, parse_yaml, unfenced, with_lower_keys
 from kelisim.errors import ScenarioError, echo
 from kelisim.web import yaml_text
 from kelisim.web.json_values import as_json_value
@@ -16,7 +16,7 @@ NOT_A_MAPPING = "must be a mapping with `model`, `system`, and `training` or `in
 
 def revised(text: str, given: Given | None, edits: Iterable[tuple[str, str]]) -> dict[str, Any]:
     """What a page needs of a draft after its edits. `given` stands in for what `text` says."""
-    given = edited(read(text) if given is None else given, edits)
+    given = edited(with_lower_keys(read(unfenced(text))) if given is None else given, edits)
     return {"yaml": written(given, text), "scenario": given, "typed": dict(typed_values(given))}
 
 

@@ -44,6 +44,10 @@ def test_a_text_that_says_the_same_is_kept_as_it_is():
     assert drafts.written(drafts.read(TEXT), TEXT) == TEXT
 
 
+def test_pasted_yaml_is_read_as_a_file_would_be():
+    assert drafts.revised("```yaml\nModel: gpt2\n```\n", None, [])["scenario"] == {"model": "gpt2"}
+
+
 def test_comments_stay_with_their_keys_through_an_edit():
     edits = [("training.seq_len", "512"), ("training.offload", "")]
     assert drafts.written(drafts.edited(drafts.read(TEXT), edits), TEXT).splitlines() == [
