@@ -55,6 +55,8 @@ def bandwidths_summary(answer: "Bandwidths") -> str:
 
 def verdict(need: "LinkNeed") -> str:
     found = format_bandwidth(need.found_bytes_per_s)
+    if need.any_will_do:
+        return "any"
     return found if need.least_bytes_per_s else f"none; short from {found}"
 
 

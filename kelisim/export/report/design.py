@@ -51,6 +51,8 @@ def _bandwidths(answer: Bandwidths) -> Report:
 
 def _need_headline(need: LinkNeed) -> Headline:
     found, own = format_bandwidth(need.found_bytes_per_s), need.own_bytes_per_s
+    if need.any_will_do:
+        return Headline(need.link, "any bandwidth")
     if not need.least_bytes_per_s:
         return Headline(need.link, "not hidden", f"short enough from {found}", "bad")
     if own is None:

@@ -61,6 +61,11 @@ class LinkNeed:
     played: list[Sample]
 
     @property
+    def any_will_do(self) -> bool:
+        """The time does not follow this link."""
+        return self.found_bytes_per_s <= LEAST_BANDWIDTH
+
+    @property
     def found_bytes_per_s(self) -> float:
         return self.least_bytes_per_s or self.negligible_bytes_per_s or 0.0
 
@@ -81,7 +86,6 @@ class _Question(NamedTuple):
     probe: Probe
     link: Link
     tolerance: float
-    training: Training | None
 
 
 def bandwidths(
@@ -95,7 +99,7 @@ def bandwidths(
     tolerance = read_share(tolerance, "tolerance")
     probe, own = probed(scenario, metric)
     links = links_asked(own, link)
-    questions = [_Question(probe, each, tolerance, scenario.training) for each in links]
+    questions = [_Question(probe, each, tolerance) for each in links]
     found = dict(as_finished(executor, _need, questions, progress))
     needs = [found[place] for place in range(len(links))]
     return Bandwidths(
@@ -113,7 +117,7 @@ def bandwidths(
 
 
 def _need(question: _Question) -> LinkNeed:
-    probe, link, tolerance, _ = question
+    probe, link, tolerance = question
     dial = Dial(probe, link.with_bandwidth, UNLIMITED, LEAST_BANDWIDTH)
     unlimited = dial.at(UNLIMITED)
     target_s = (1 + tolerance) * unlimited.time_s
@@ -129,7 +133,7 @@ def _need(question: _Question) -> LinkNeed:
     traffic = [
         Carried(
             kind,
-            _is_overlapped(kind, runs, unlimited, question.training),
+            _is_overlapped(kind, runs, unlimited, link.scenario.training),
             at.traffic[kind].hidden_s,
             at.traffic[kind].exposed_s,
             unlimited.traffic.get(kind, _NONE).exposed_s,
@@ -169,9 +173,7 @@ def _whole_s(time: TrafficTime) -> float:
 
 def _owed_s(question: _Question, run: Played, unlimited: Played) -> dict[str, float]:
     """By the kinds of traffic on the link, largest first. Other kinds shift a little too."""
-    kinds = (
-        kind for kind in run.traffic if (kind == "offload") == (question.link.name == "offload")
-    )
+    kinds = (kind for kind in run.traffic if question.link.may_carry(kind))
     seconds = {kind: _whole_s(_gain(kind, run, unlimited)) for kind in kinds}
     return {
         kind: seconds[kind]
@@ -191,6 +193,9 @@ def _is_overlapped(
 
 
 def _caveats(scenario: Scenario, need: LinkNeed, tolerance: float) -> Iterator[str]:
+    if need.any_will_do:
+        yield f"{need.link}: this time does not depend on its bandwidth. Another metric may."
+        return
     if scenario.inference and scenario.inference.disaggregated and not need.traffic:
         yield (
             f"{need.link}: each request waits for its KV cache to reach the decode replica, "

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from kelisim.errors import ScenarioError, unknown
 from kelisim.run.outcome import Outcome
+from kelisim.scenario.scenario import Scenario
 from kelisim.scenario.system import System
 from kelisim.studies.design.probe import Settings, rounded
 
@@ -24,7 +25,18 @@ _FOLLOW_THE_STEP = ("custom_latency", "switch_latency")
 @dataclass(frozen=True)
 class Link:
     name: str
-    system: System
+    scenario: Scenario
+
+    @property
+    def system(self) -> System:
+        return self.scenario.system
+
+    def may_carry(self, kind: str) -> bool:
+        """A slow link changes a server's batches, and so the time of traffic that is not on it."""
+        within_nodes = self.system.devices_per_node % self.scenario.parallel.tp == 0
+        if (self.name, kind) == ("nic", "tp") and self.scenario.inference and within_nodes:
+            return False
+        return (kind == "offload") == (self.name == "offload")
 
     @property
     def bandwidth(self) -> float | None:
@@ -89,4 +101,4 @@ def links_asked(own: Outcome, name: str | None, among: tuple[str, ...] = LINKS) 
             f"there is no traffic on {' or '.join(among)} links. Spread it over more devices.",
             file=own.scenario.origin.file,
         )
-    return [Link(each, own.scenario.system) for each in ([name] if name else used)]
+    return [Link(each, own.scenario) for each in ([name] if name else used)]

@@ -108,7 +108,9 @@ class _Climb:
 
     def failure(self, most_devices: int) -> str:
         if all(score.overflow == inf for score in self.scores.values()) and self._refusals:
-            return str(commonest(self._refusals[::-1]))
+            # Degrees are checked first, so another kind of refusal is of a plan that came nearer.
+            nearer = [each for each in self._refusals if not each.key.startswith("parallel.")]
+            return str(commonest(nearer or self._refusals[::-1]))
         return f"no plan fits on the {most_devices:,} that the budget buys."
 
     def _starts(self, near: Grid | None) -> Iterator[Kind]:
