@@ -82,8 +82,9 @@ class Device(Entry):
     dram: Dram | None = Field(
         default_factory=derived(lambda device: None if device["execution"] in IN_SRAM else "hbm3"),
         validate_default=True,
-        description="The generation of main memory, unless that is SRAM. Changing it keeps the number of stacks, and "
-        "derives `memory_bandwidth` and `memory_capacity` anew, where they are not given.",
+        description="The generation of main memory, unless that is SRAM. Changing it keeps the "
+        "number of stacks, and derives `memory_bandwidth` and `memory_capacity` anew, where they "
+        "are not given.",
     )
     die_area: Annotated[float, quantity(units.AREA)] = Field(814.0, description="In mm2.")
     transistors: Positive = Field(80e9, description="Counted by `design budget`.")
