@@ -3,15 +3,17 @@
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 _SPACING = re.compile(r"(?<=\d)[\s'\u2019_](?=\d{3}(\D|$))")
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
+_FRACTION = re.compile(r"\s*(?:0([.,])\d+|\d+([.,])(?:\d\d?|\d{4,}))(?:[eE][-+]?\d+)?\s*")
 _MISSING = ("", "na", "n/a", "nan", "null", "none", "-")
 _CLOCK = re.compile(
     r"(?P<date>.*?)[\sT,]*(?P<h>\d{1,2}):(?P<m>\d\d)(:(?P<s>\d\d([.,]\d+)?))?\s*(?P<half>[ap]\.?m\.?)?"
@@ -39,14 +41,28 @@ class CellError(ValueError):
     """Its arguments are the row, and what is wrong with the cell."""
 
 
-def numbers(column: Sequence[str], *, whole: bool, european: bool) -> NDArray[np.float64]:
-    """NaN for an empty cell. In a `european` table, a point may part the thousands."""
+class Style(NamedTuple):
+    """What the rest of a table says of its numbers."""
+
+    decimal: str = ""
+    """The decimal mark, if its cells show one and no other."""
+    european: bool = False
+    """A point may part the thousands."""
+
+    @classmethod
+    def of(cls, sample: Iterable[str], delimiter: str) -> "Style":
+        marks = {found[1] or found[2] for found in map(_FRACTION.fullmatch, sample) if found}
+        return cls("".join(marks) if len(marks) == 1 else "", delimiter == ";" or "," in marks)
+
+
+def numbers(column: Sequence[str], style: Style, *, whole: bool) -> NDArray[np.float64]:
+    """NaN for an empty cell."""
     joined = "".join(column)
-    if "," not in joined and ("." not in joined or not (whole or european)):
+    if "," not in joined and ("." not in joined or not (whole or style.european)):
         with suppress(ValueError):
             return _checked(np.array(column, np.float64), whole=whole)
     texts = [_SPACING.sub("", _plain(cell).lstrip("'")) for cell in column]
-    decimal = _decimal_mark(texts, whole=whole, european=european)
+    decimal = _decimal_mark(texts, style, whole=whole)
     grouping = "," if decimal == "." else "."
     values = np.full(len(texts), math.nan)
     for row, text in enumerate(texts):
@@ -78,7 +94,7 @@ def _checked(values: NDArray[np.float64], *, whole: bool) -> NDArray[np.float64]
     return values
 
 
-def _decimal_mark(texts: Sequence[str], *, whole: bool, european: bool) -> str:
+def _decimal_mark(texts: Sequence[str], style: Style, *, whole: bool) -> str:
     """One cell that can be read in only one way decides for the column."""
     doubtful = []
     for row, text in enumerate(texts):
@@ -93,7 +109,10 @@ def _decimal_mark(texts: Sequence[str], *, whole: bool, european: bool) -> str:
     mark, everywhere = texts[doubtful[0]][-4], len(doubtful) == sum(map(bool, texts))
     if whole and not (everywhere and all(texts[row].endswith("000") for row in doubtful)):
         return ".,"[mark == "."]
-    if mark == "." and not european:
+    # A spreadsheet with decimal commas keeps a column of 1.500 as it came, so that stays in doubt.
+    if style.decimal and (whole or (mark, style.decimal) != (".", ",")):
+        return style.decimal
+    if mark == "." and not style.european:
         return mark
     raise CellError(
         doubtful[0],

@@ -202,6 +202,9 @@ class _Loader(yaml.SafeLoader):
             seen.add(key.value)
         return super().construct_mapping(node, deep)
 
+    def plain_text(self, node: Any) -> Any:
+        return self.construct_scalar(node)
+
     def plain_number(self, node: Any) -> Any:
         text = self.construct_scalar(node)
         if re.fullmatch(r"[-+]?(0|[1-9]\d{0,17})", text):
@@ -211,9 +214,7 @@ class _Loader(yaml.SafeLoader):
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.plain_number)
 _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.plain_number)
-_Loader.add_constructor(
-    "tag:yaml.org,2002:timestamp", lambda loader, node: loader.construct_yaml_str(node)
-)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.plain_text)
 
 
 def _given_twice(key: object, where: str = "") -> ScenarioError:

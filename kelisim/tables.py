@@ -14,7 +14,7 @@ from array import array
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -39,7 +39,6 @@ _LINE_ENDS_IN_A_ROW = 4  # two, and a blank line
 _JSON = re.compile(r"\s*+(\[\s*+)?\{")
 _COMMENT = re.compile(r"#(?!N/A|DIV/0!|[A-Z]+[!?]|#+$)")  # a spreadsheet's errors start so too
 _TOTAL = re.compile(r"(grand )?(totals?|sum|average|mean):?", re.IGNORECASE)
-_DECIMAL_COMMA = re.compile(r"\s*\d+,(\d\d?|\d{4,})([eE][-+]?\d+)?\s*")
 
 
 @dataclass(frozen=True)
@@ -49,8 +48,7 @@ class Table:
     """Of the columns that were found, as the file spells them."""
     columns: dict[str, list[str]]
     lines: Sequence[int]
-    european: bool = False
-    """A point may part the thousands."""
+    style: cells.Style = field(default_factory=cells.Style)
     unread: Sequence[str] = ()
     """The names in the file that stand for no column that was asked for."""
 
@@ -65,7 +63,7 @@ class Table:
 
     def optional_numbers(self, key: str, *, whole: bool = False) -> NDArray[np.float64]:
         try:
-            return cells.numbers(self.columns[key], whole=whole, european=self.european)
+            return cells.numbers(self.columns[key], self.style, whole=whole)
         except cells.CellError as error:
             raise self.fault(key, *error.args) from None
 
@@ -252,9 +250,9 @@ def _read_csv(file: str, text: str, wanted: _Wanted) -> Table:
         for column in columns.values():
             column.pop()
     first_cells = (cell for column in columns.values() for cell in column[:_LINES_SEARCHED])
-    european = header.delimiter == ";" or any(map(_DECIMAL_COMMA.fullmatch, first_cells))
+    style = cells.Style.of(first_cells, header.delimiter)
     unread = [name for name in header.names if name.strip() and plain_name(name) not in keys]
-    return Table(file, names, columns, numbers, european, unread)
+    return Table(file, names, columns, numbers, style, unread)
 
 
 def _rows(text: str, header: _Header) -> Iterator[tuple[int, list[str]]]:

@@ -129,7 +129,8 @@ def collective(
             "--bandwidth",
         )
     else:
-        fabric = _ideal_fabric(ranks, topology or "switch", bandwidth, latency or "0")
+        latency = "0" if latency is None else latency
+        fabric = _ideal_fabric(ranks, topology or "switch", bandwidth, latency)
     timed = time_collective(fabric, chosen_op, read_option("--bytes", size, SIZE), chosen_algorithm)
     report(timed, as_json, lambda: part_tables.collective(timed))
 

@@ -141,7 +141,9 @@ class _Reading:
         """Read where a key tells them, and else guessed from which keys there are."""
         config, names = self._config, " ".join(map(str, self._config.given))
         rms = self._family.shape.get("norm") == "rmsnorm" or bool(re.search("rms_?norm", names))
-        mlp = self._family.shape.get("mlp") or _mlp(config.text("hidden_act").lower(), rms=rms)
+        mlp = self._family.shape.get("mlp") or _mlp(
+            config.text("hidden_act").strip().lower(), rms=rms
+        )
         rotary = self._family.known or mlp.endswith("glu") or re.search("rope|rotary", names)
         tied = config.flag("tie_word_embeddings")
         return {

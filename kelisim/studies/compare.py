@@ -81,9 +81,17 @@ def saved_result(source: Source) -> dict[str, Any] | None:
         and document["total_s"] > _SHORTEST_S
         and isinstance(document.get("scenario"), dict)
         and isinstance(document.get("warnings", []), list)
+        and _is_finite(document)
     ):
         raise ScenarioError("is not the result of one run. Save one with run --json.", file=file)
     return dict(document)
+
+
+def _is_finite(document: Mapping[str, Any]) -> bool:
+    try:
+        return bool(json.dumps(dict(document), allow_nan=False, default=str))
+    except ValueError:
+        return False
 
 
 def compare(entrants: Sequence[Entrant], progress: Progress | None = None) -> Comparison:

@@ -135,7 +135,8 @@ class _Processes(Executor):
         self._pool = ProcessPoolExecutor(
             self._jobs, get_context(self._start_method), _follow_parent
         )
-        return self._pool.submit(fn, *args, **kwargs)
+        with _ctrl_c_put_off():
+            return self._pool.submit(fn, *args, **kwargs)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         if self._pool:
@@ -144,6 +145,22 @@ class _Processes(Executor):
                 process.kill()
             self._pool.shutdown(cancel_futures=True)
         self._pool = None
+
+
+@contextmanager
+def _ctrl_c_put_off() -> Iterator[None]:
+    """In the middle of a fork, Python would print the interrupt and carry on."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    heard: list[int] = []
+    before = signal.signal(signal.SIGINT, lambda number, _: heard.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before or signal.SIG_DFL)
+    if heard:
+        signal.raise_signal(signal.SIGINT)
 
 
 def _follow_parent() -> None:

@@ -77,7 +77,7 @@ def test_no_numeric_option_takes_what_is_no_number():
     for line, option in numeric_options():
         for value in random.Random(line + option).sample(NO_NUMBERS, min(8, ROUNDS // 60)):
             ran = with_option(line, option, value)
-            assert (ran.code, option in ran.err) == (2, True), (line, option, value, ran.err)
+            assert (ran.code, option[2:] in ran.err) == (2, True), (line, option, value, ran.err)
 
 
 def test_an_extreme_option_gives_a_finite_answer_or_is_refused():
@@ -136,6 +136,19 @@ def test_ctrl_c_in_the_middle_of_a_file_leaves_the_earlier_one(monkeypatch):
     ran = command(*line)
     signal.signal(signal.SIGINT, handler)
     assert (ran.code, everything()) == (130, before)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
+def test_ctrl_c_while_workers_start_is_not_lost():
+    program = (
+        "import os, signal; from kelisim.studies.executors import open_executor\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "os.register_at_fork(before=lambda: signal.raise_signal(signal.SIGINT))\n"
+        "try:\n  with open_executor(2) as pool: pool.submit(abs, 1).result()\n"
+        "except KeyboardInterrupt: print('heard')"
+    )
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
+    assert (ran.stdout, ran.stderr) == (b"heard\n", b"")
 
 
 def started(**streams):

@@ -100,9 +100,10 @@ def test_times_that_may_be_lost_draw_a_warning(tmp_path, text, note):
 
 
 def test_decimal_commas_in_one_column_tell_how_to_read_another(tmp_path):
-    (tmp_path / "trace").write_text("time_s\tinput_len\toutput_len\n0,5\t4.000\t1\n1\t2.000\t1\n")
-    with pytest.raises(kelisim.ScenarioError, match="decimal mark or part its thousands"):
-        read_requests(tmp_path / "trace")
+    text = "time_s\tinput_len\toutput_len\n0,5\t4.000\t1,000\n1\t2.000\t3,000\n"
+    (tmp_path / "trace").write_text(text)
+    trace = read_requests(tmp_path / "trace")
+    assert (trace.input_len.tolist(), trace.output_len.tolist()) == ([4000, 2000], [1, 3])
 
 
 def test_a_hash_is_the_same_with_a_decimal_point(tmp_path):
