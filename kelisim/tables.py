@@ -260,7 +260,10 @@ def _rows(text: str, header: _Header) -> Iterator[tuple[int, list[str]]]:
     width = len(header.names)
     named = max(place for place, name in enumerate(header.names, 1) if name.strip())
     for line, row in _split(text, header):
-        if not "".join(row).strip() or _COMMENT.match(row[0]) or row == header.names:
+        cells_joined = "".join(row).strip()
+        if not cells_joined or row == header.names:
+            continue
+        if cells_joined[0] == "#" and _COMMENT.match(row[0]):
             continue
         if len(row) != width and "".join(row[named:]).strip():
             raise ScenarioError(

@@ -11,8 +11,19 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from kelisim.errors import ScenarioError
+
 Detail = Literal["stage", "layer", "kernel"]
 Argument = str | int | float | bool
+
+
+def check_length(end_s: float) -> None:
+    """Traces count nanoseconds in 63 bits."""
+    if end_s >= 2**63 / 1e9:
+        raise ScenarioError(
+            "the timeline runs past the 292 years that a trace can hold. Check the scenario's "
+            "units, or choose a window."
+        )
 
 
 @dataclass(frozen=True, slots=True)

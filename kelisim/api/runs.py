@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, field
 
-from kelisim.analysis.tracks import Detail
+from kelisim.analysis.tracks import Detail, check_length
 from kelisim.collector import collection_paused
 from kelisim.errors import ScenarioError, echo, unknown
 from kelisim.run import job
@@ -40,7 +40,8 @@ class Result(Outcome):
             raise ScenarioError("an estimate has no timeline to write. Use simulate.")
         if detail not in (None, *_DETAILS):
             raise ScenarioError(unknown("detail", detail, _DETAILS))
-        chosen = trace_format(path, format)
+        chosen, window = trace_format(path, format), self._options.window
+        check_length(min(self.total_s, window[1]) if window else self.total_s)
         with collection_paused():
             if chosen == "pytorch":
                 return self._write_ranks(path, detail)

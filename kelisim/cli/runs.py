@@ -80,11 +80,8 @@ def run(
         _check_picture(topology_picture, loaded)
     if trace:
         traces.check_target(trace, trace_format)
-    for output in filter(None, (trace, requests_csv, topology_picture)):
-        if output.resolve() == scenario.resolve():
-            raise ScenarioError(
-                "this is the scenario itself. Choose another name.", file=str(output)
-            )
+    outputs = [path for path in (trace, requests_csv, topology_picture) if path]
+    _check_apart([scenario, *(catalog or ())], loaded, outputs)
     for output in filter(None, (requests_csv, topology_picture)):
         check_writable(output)
     check_report(page, scenario, trace, requests_csv, topology_picture)
@@ -108,6 +105,17 @@ def run(
             hint = "`kelisim inspect` and Holistic Trace Analysis read it."
         note(f"Wrote {shlex.quote(str(trace))}. {hint}")
     write_report(result, page)
+
+
+def _check_apart(inputs: list[Path], scenario: "kelisim.Scenario", outputs: list[Path]) -> None:
+    taken = {path.resolve() for path in inputs}
+    if scenario.inference and scenario.inference.requests:
+        taken.add(Path(scenario.inference.requests.path))
+    for output in outputs:
+        if output.resolve() in taken:
+            problem = "the command also reads or writes this file. Choose another name."
+            raise ScenarioError(problem, file=str(output))
+        taken.add(output.resolve())
 
 
 def _check_picture(path: Path, scenario: "kelisim.Scenario") -> None:

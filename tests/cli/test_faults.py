@@ -92,6 +92,19 @@ def test_a_comma_between_thousands_is_not_taken_for_two_values():
     assert (ran.code, "starts another value" in ran.err) == (2, True)
 
 
+def test_the_table_of_requests_does_not_replace_the_trace_that_it_came_from():
+    Path("in.csv").write_text("input_len,output_len\n" + "8,2\n" * 4)
+    before = everything()
+    ran = command("run", "i.yaml", "--set=inference={requests: in.csv}", "--requests-csv=in.csv")
+    assert (ran.code, "also reads" in ran.err, everything()) == (2, True, before)
+
+
+@pytest.mark.parametrize("scenario", ["t.yaml", "i.yaml"])
+def test_a_run_too_long_for_a_trace_is_refused(scenario):
+    ran = command("run", scenario, "--set=stack.step_overhead=1e30", "--trace=out.pftrace")
+    assert (ran.code, "292 years" in ran.err) == (2, True)
+
+
 def everything():
     return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
 
@@ -115,7 +128,7 @@ def disk_with_room_for(size_bytes):
         "run i.yaml --requests-csv out.csv",
         "estimate t.yaml --report out.html",
         "sweep t.yaml --vary parallel.tp=1 --jobs 1 --output out.csv",
-        "search t.yaml --only tp=1 --top 1 --jobs 1 --save out.yaml",
+        "search t.yaml --devices 1 --only recompute=none --top 1 --jobs 1 --save out.yaml",
     ],
 )
 def test_a_full_disk_leaves_the_earlier_output_and_nothing_else(line):

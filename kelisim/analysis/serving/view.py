@@ -9,7 +9,17 @@ import numpy as np
 from kelisim.analysis.energy import Meter
 from kelisim.analysis.labels import kernel_label, microseconds
 from kelisim.analysis.slices import Slices, lanes
-from kelisim.analysis.tracks import Argument, Arrow, Counter, Detail, Group, Label, TraceView, Track
+from kelisim.analysis.tracks import (
+    Argument,
+    Arrow,
+    Counter,
+    Detail,
+    Group,
+    Label,
+    TraceView,
+    Track,
+    check_length,
+)
 from kelisim.mapping.inference import Launch, Mix, Priced, StageCosts
 from kelisim.mapping.inference_passes import Part
 from kelisim.mapping.work import Call, Collective
@@ -61,6 +71,7 @@ class _View:
         self._arrows: list[Arrow] = []
 
     def whole(self) -> TraceView:
+        check_length(min(self._end_s, self._served.total_s))
         groups = [
             group
             for index, replica in enumerate(self._served.replicas)
