@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench calibrate demo docs test lint traces picture
+.PHONY: bench calibrate demo docs lint pictures studies test traces
 
 demo: .venv/.installed
 	@mkdir -p out
@@ -35,11 +35,16 @@ docs: .venv/.installed
 	$(BIN)/python docs/reference.py
 	$(BIN)/python docs/rebuild.py
 
-picture: .venv/.installed
+studies: .venv/.installed
+	for study in examples/studies/[a-z]*.py; do $(BIN)/python $$study || exit; done
+
+pictures: .venv/.installed
+	$(BIN)/python docs/report_picture.py
+	$(BIN)/python -m tests.web.picture docs/images/web.png
 	$(BIN)/python -m tests.support.screenshot traces/1f1b.pftrace.gz docs/images/1f1b.png \
 		--size 1400x745 --open '^stage 3'
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	@touch $@

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import kelisim
+from tests.support.commands import command
 from tests.support.scenarios import SMALL
 from tests.support.steps import LOSSY, ideal
 
@@ -40,3 +41,8 @@ def test_an_error_keeps_its_place_across_processes():
     with pytest.raises(kelisim.ScenarioError) as raised:
         kelisim.load(SMALL, {"parallel.tp": 3})
     assert pickle.loads(pickle.dumps(raised.value)).key == "parallel.tp"
+
+
+def test_the_examples_never_take_the_place_of_a_folder(tmp_path):
+    ran = command("examples", tmp_path)
+    assert ran.code == 2 and "exists already" in ran.err and not list(tmp_path.iterdir())

@@ -43,6 +43,19 @@ def init(
 
 
 @app.command()
+def examples(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new folder.")] = Path(
+        "examples"
+    ),
+) -> None:
+    """Write the example scenarios, plans and scripts that the manual uses."""
+    from kelisim.export.examples import write_examples
+
+    write_examples(folder)
+    note(f"Wrote {folder}.")
+
+
+@app.command()
 def schema(catalog: Catalogs = None) -> None:
     """Print the JSON Schema of scenarios, for editors."""
     from kelisim.scenario.catalog_files import read_catalog

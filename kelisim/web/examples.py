@@ -1,6 +1,5 @@
-"""Scenarios to start from. In a checkout, each is a link to its file in `examples/`."""
+"""Scenarios to start from."""
 
-from importlib.resources import files
 from itertools import takewhile
 
 from pydantic import BaseModel
@@ -8,8 +7,11 @@ from pydantic import BaseModel
 import kelisim
 from kelisim.catalog import Catalog
 from kelisim.errors import ScenarioError
+from kelisim.export.examples import examples_folder
 from kelisim.web import drafts
 from kelisim.web.tasks import job_of
+
+_PLANS = "lifetime"
 
 
 class Example(BaseModel):
@@ -24,8 +26,8 @@ class Example(BaseModel):
 def read_examples(catalog: Catalog) -> list[Example]:
     """Training first, and small machines before large ones."""
     found = []
-    for file in files(__name__).iterdir():
-        if not file.name.endswith(".yaml"):
+    for file in examples_folder().rglob("*.yaml"):
+        if file.parent.name == _PLANS:
             continue
         text = file.read_text(encoding="utf-8")
         try:
@@ -35,7 +37,7 @@ def read_examples(catalog: Catalog) -> list[Example]:
         heading = takewhile(lambda line: line.startswith("#"), text.splitlines())
         system = scenario.system
         example = Example(
-            id=file.name.removesuffix(".yaml"),
+            id=file.stem,
             job=job_of(scenario),
             model=scenario.model.name,
             machine=f"{system.devices:,} x {system.device.name}",
@@ -50,7 +52,7 @@ def read_example_plan() -> str:
     """A lifetime plan, with its scenarios inline."""
 
     def read(name: str) -> drafts.Given:
-        return drafts.read((files(__name__) / "lifetime" / name).read_text(encoding="utf-8"))
+        return drafts.read((examples_folder() / _PLANS / name).read_text(encoding="utf-8"))
 
     plan = read("plan.yaml")
     for workload in plan["workloads"]:

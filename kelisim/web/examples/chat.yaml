@@ -1,1 +1,0 @@
-../../../examples/serving/chat.yaml

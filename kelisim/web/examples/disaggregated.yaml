@@ -1,1 +1,0 @@
-../../../examples/serving/disaggregated.yaml

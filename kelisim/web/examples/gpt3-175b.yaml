@@ -1,1 +1,0 @@
-../../../examples/gpt3-175b.yaml

@@ -1,1 +1,0 @@
-../../../../examples/lifetime/plan.yaml

@@ -1,1 +1,0 @@
-../../../../examples/lifetime/serve-70b.yaml

@@ -1,1 +1,0 @@
-../../../../examples/lifetime/train-70b.yaml

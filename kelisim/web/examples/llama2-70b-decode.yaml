@@ -1,1 +1,0 @@
-../../../examples/llama2-70b-decode.yaml

@@ -1,1 +1,0 @@
-../../../examples/llama3-405b.yaml

@@ -1,1 +1,0 @@
-../../../examples/llama3-8b-small.yaml

@@ -1,1 +1,0 @@
-../../../examples/megatron-1t.yaml

@@ -1,1 +1,0 @@
-../../../examples/next-gpu.yaml
