@@ -1,7 +1,7 @@
 """Calculon's fourth study: Megatron-1T on 4,096 H100, with everything offloaded.
 
 The table is by the closed forms, with slow memory of unlimited size and speed. Then, unless
---quick, the timeline finds the least speed that hides the best plan's offloading.
+--quick, the timeline finds the least speed that hides offloading, at Calculon's best tp and pp.
 """
 
 from collections.abc import Iterator
@@ -72,10 +72,14 @@ print(
     "of slow memory. Calculon's, tp 8 and pp 2: 6.5 times, 549 GiB."
 )
 if not options.quick:
-    asked = kelisim.load(best.scenario, {"system.slow_memory.bandwidth": "131 GB/s"})
+    theirs = results[8][PPS.index(2)].scenario
+    asked = kelisim.load(theirs, {"system.slow_memory.bandwidth": "131 GB/s"})
     need = kelisim.design_bandwidth(asked, link="offload").links[0]
     rate = need.least_bytes_per_s or need.negligible_bytes_per_s
-    print(f"It is within 2% of that speed from {rate / 1e9:g} GB/s. Calculon's needs 131 GB/s.")
+    print(
+        f"At tp 8 and pp 2, with microbatches of {theirs.training.micro_batch}, offloading costs "
+        f"under 2% from {rate / 1e9:g} GB/s. Calculon's needs 131 GB/s."
+    )
 
 figure = make_subplots(1, 2, subplot_titles=list(tables), shared_yaxes=True)
 for column, table in enumerate(tables.values(), start=1):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from kelisim.errors import ScenarioError
@@ -9,7 +10,7 @@ from kelisim.run.outcome import FORMAT, Progress
 from kelisim.scenario.equipment import Equipment
 from kelisim.scenario.scenario import Scenario
 from kelisim.studies.design.allowance import Allowance
-from kelisim.studies.design.blueprints import OF_ONE_MACHINE, OWN, blueprints, choices
+from kelisim.studies.design.blueprints import OF_ONE_MACHINE, OWN, Blueprint, blueprints, choices
 from kelisim.studies.design.probe import time_of, usual_metric
 from kelisim.studies.design.scouting import Errand, Sighting, best_of, brief_on, scout
 from kelisim.studies.executors import as_finished, open_executor
@@ -20,7 +21,7 @@ from kelisim.studies.search.study import search
 
 _REFINED = 2
 """How many of the leading systems have their parts chosen one by one."""
-_IN_THE_RUNNING = 1.5
+_IN_THE_RUNNING = 1.3
 """A system further behind the presets, on the grid of the best of them, is not sized with care."""
 _CLOSE = 1.05
 """A preset that the closed forms put this near the lead is searched at a second size too."""
@@ -121,16 +122,19 @@ class _Survey:
         """Each system as it is sold. The presets go first, and show the rest where to start."""
         sold = list(blueprints(self._brief.origin, devices))
         for presets, part in ((True, (0.0, 0.15)), (False, (0.15, 0.2))):
-            lead = self.leaders()[:1]
-            start = (lead[0].grid, _IN_THE_RUNNING * lead[0].estimate_s) if lead else ()
-            errands = [
-                Errand(self._brief, self._allowance, each, *start)
-                for each in sold
-                if each.preset == presets
-            ]
+            lead = next(iter(self.leaders()), None)
+            errands = [self._errand(each, lead) for each in sold if each.preset == presets]
             for errand, found in zip(errands, self._scout(errands, *part), strict=True):
                 if isinstance(found, str):
                     self.left_out.append(LeftOut(errand.blueprint.name, found))
+
+    def _errand(self, blueprint: Blueprint, lead: Sighting | None) -> Errand:
+        """A validated system is sized with care however far behind: the answer names the best."""
+        errand = Errand(self._brief, self._allowance, blueprint, lead and lead.grid)
+        with suppress(ScenarioError):
+            if lead and not _is_validated(draft_of(blueprint.origin)):
+                return errand._replace(hopeless_s=_IN_THE_RUNNING * lead.estimate_s)
+        return errand
 
     def refine(self) -> list[Sighting]:
         """The leading devices' systems, with one choice after another made anew."""

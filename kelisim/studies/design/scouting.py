@@ -78,12 +78,12 @@ def scout(errand: Errand) -> list[Sighting] | str:
         if not overflow and grid.devices not in seen:
             share = allowance.share(system.model_copy(update={"devices": grid.devices}))
             seen[grid.devices] = Sighting(blueprint, grid, time_s, share)
-    return list(seen.values()) or climb.failure(most)
+    return list(seen.values()) or climb.failure()
 
 
 class _Climb:
     def __init__(self, errand: Errand, most_devices: int) -> None:
-        self._errand = errand
+        self._errand, self._most_devices = errand, most_devices
         self._brief = brief_on(errand.brief, errand.blueprint, most_devices)
         self._kinds = grids_by_kind(self._brief, most_devices)
         self._refusals: list[ScenarioError] = []
@@ -95,7 +95,9 @@ class _Climb:
         here = min(self._starts(self._errand.near), key=self._of_kind)
         if self._of_kind(here).overflow == inf:  # refused, perhaps for its size
             here = max(self._kinds, key=lambda kind: (kind.tp << kind.depth, -kind.cp, kind.depth))
-        if self._errand.hopeless_s < self._of_kind(here).time_s < inf:
+        # Another kind of grid may use the devices that this one leaves over.
+        used = max(0.5, self._kinds[here][0].devices / self._most_devices)
+        if self._errand.hopeless_s < used * self._of_kind(here).time_s < inf:
             return
         while self._errand.climbs or self._of_kind(here).overflow:
             step = min([here, *self._neighbours(here)], key=self._of_kind)
@@ -106,12 +108,12 @@ class _Climb:
         for kind in kinds[: _KINDS_LOOKED_INTO if self._errand.climbs else 1]:
             self._look_into(kind)
 
-    def failure(self, most_devices: int) -> str:
+    def failure(self) -> str:
         if all(score.overflow == inf for score in self.scores.values()) and self._refusals:
             # Degrees are checked first, so another kind of refusal is of a plan that came nearer.
             nearer = [each for each in self._refusals if not each.key.startswith("parallel.")]
             return str(commonest(nearer or self._refusals[::-1]))
-        return f"no plan fits on the {most_devices:,} that the budget buys."
+        return f"no plan fits on the {self._most_devices:,} that the budget buys."
 
     def _starts(self, near: Grid | None) -> Iterator[Kind]:
         layers = self._brief.draft.model.layers
@@ -120,13 +122,18 @@ class _Climb:
             yield min(self._kinds, key=lambda kind: _distance(kind, goal))
 
     def _neighbours(self, here: Kind) -> Iterator[Kind]:
-        """Along each axis, the next value and those up to twice or half this one."""
+        """Along each axis: the next values, those within a doubling, and the nearest two that use
+        more devices, since the batch and the layers may leave all that are nearer no larger.
+        """
+        devices = self._kinds[here][0].devices
         for axis, own in enumerate(here):
             line = sorted(k for k in self._kinds if k._replace(**{k._fields[axis]: own}) == here)
             at = line.index(here)
             for place, kind in enumerate(line):
                 if abs(place - at) == 1 or 0 < _distance(kind, here) <= 1:
                     yield kind
+            larger = [kind for kind in line if self._kinds[kind][0].devices > devices]
+            yield from sorted(larger, key=lambda kind: _distance(kind, here))[:2]
 
     def _look_into(self, kind: Kind) -> None:
         """For serving, fewer and fewer replicas while they are as fast."""
