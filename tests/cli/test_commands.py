@@ -84,7 +84,8 @@ def test_warnings_go_beside_the_json_and_a_plan_that_does_not_fit_is_still_playe
     ran = command("run", "run.yaml", "--set", "system.device.memory_capacity=1 GiB", "--json")
     result = json.loads(ran.out)
     assert (ran.code, result["memory"]["fits"]) == (0, False)
-    assert ran.err == f"warning: {result['warnings'][0]}\n"
+    assert ran.err == "".join(f"warning: {each}\n" for each in result["warnings"])
+    assert result["warnings"][0].startswith("does not fit")
 
 
 def test_a_result_has_the_fields_that_scripts_are_written_against():

@@ -56,9 +56,8 @@ def test_a_figure_that_is_shown_can_be_typed_in():
         assert getattr(device, key) == pytest.approx(getattr(scenario.system.device, key), rel=1e-3)
 
 
-def test_every_example_loads_and_is_no_second_copy():
-    folder = ROOT / "kelisim" / "web" / "examples"
-    assert all(ROOT / "examples" in file.resolve().parents for file in folder.rglob("*.yaml"))
+def test_every_example_loads():
+    files = (file for file in (ROOT / "examples").rglob("*.yaml") if file.parent.name != "lifetime")
     found = {example.id for example in examples.read_examples(SHIPPED)}
-    assert found == {file.stem for file in folder.glob("*.yaml")}
+    assert found == {file.stem for file in files}
     assert load_plan(drafts.read(examples.read_example_plan())).plan.workloads

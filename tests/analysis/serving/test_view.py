@@ -21,13 +21,15 @@ def test_perfetto_reads_every_step_request_and_counter(tmp_path, ending):
     assert_trace_equals(tmp_path / f"run.{ending}", view)
     assert max(t.end_s.max() for g in view.groups for t in g.tracks) == result.total_s
     assert len(view.arrows) == result.steps
-    assert {"queued", "prefill", "hand-off", "decode"} <= names(view.groups[-1].tracks)
+    *_, requests, system = view.groups
+    assert {"queued", "prefill", "hand-off", "decode"} <= names(requests.tracks)
+    assert [counter.name for counter in system.counters] == ["power"]
     assert [c.name for c in view.groups[0].counters] == ["queue", "batch size", "KV use"]
 
 
 def test_steps_are_labelled_with_their_mix_and_a_preemption_shows():
     job = {"batch": 2, "input_len": 16, "output_len": 30, "kv_capacity": 64 * TINY_KV_BYTES}
-    replica, requests = (
+    replica, requests, _ = (
         kelisim.simulate(served(job | {"max_batched_tokens": 20})).view("stage").groups
     )
     assert {"prefill 20", "prefill 12 + decode 1", "decode 2"} <= names(replica.tracks)
