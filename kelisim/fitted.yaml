@@ -3,68 +3,68 @@
 format: 1
 devices:
   a100-80gb:
-    matrix_efficiency: {bf16: 0.8077}
-    memory_efficiency: 0.7998
-    sram_efficiency: 0.7682
-    kernel_overhead: 4.557e-06
+    matrix_efficiency: {bf16: 0.7911}
+    memory_efficiency: 0.8007
+    sram_efficiency: 0.7729
+    kernel_overhead: 4.553e-06
     fitted_on: 168 gemm rows of aic-sglang; 140 attention rows of aic-vllm
-    attention_efficiency: 0.753
+    attention_efficiency: 0.7528
     cache_efficiency: {bf16: 0.7841}
     attention_overhead: 1.123e-05
     sustained_efficiency: {bf16: 1.0}
   b200:
-    matrix_efficiency: {bf16: 0.6836, fp8: 0.5597}
-    memory_efficiency: 0.879
-    sram_efficiency: 0.764
-    kernel_overhead: 2.526e-06
+    matrix_efficiency: {bf16: 0.6867, fp8: 0.5604}
+    memory_efficiency: 0.88
+    sram_efficiency: 0.7576
+    kernel_overhead: 2.525e-06
     fitted_on: 303 gemm rows of aic-sglang; 140 attention rows of aic-vllm
-    attention_efficiency: 0.8937
-    cache_efficiency: {bf16: 0.97, fp8: 0.9573}
-    attention_overhead: 9.27e-06
-    sustained_efficiency: {bf16: 0.8132, fp8: 0.9134}
+    attention_efficiency: 0.8944
+    cache_efficiency: {bf16: 0.97, fp8: 0.9572}
+    attention_overhead: 9.268e-06
+    sustained_efficiency: {bf16: 0.8234, fp8: 0.9135}
   gb200:
-    matrix_efficiency: {bf16: 0.667, fp8: 0.5494}
-    memory_efficiency: 0.8661
-    sram_efficiency: 0.7522
-    kernel_overhead: 2.499e-06
+    matrix_efficiency: {bf16: 0.6688, fp8: 0.5496}
+    memory_efficiency: 0.8666
+    sram_efficiency: 0.7502
+    kernel_overhead: 2.5e-06
     fitted_on: 303 gemm rows of aic-sglang; 140 attention rows of aic-vllm
-    attention_efficiency: 0.7988
+    attention_efficiency: 0.7991
     cache_efficiency: {bf16: 0.97, fp8: 0.97}
-    attention_overhead: 1.044e-05
-    sustained_efficiency: {bf16: 0.8455, fp8: 0.9107}
+    attention_overhead: 1.045e-05
+    sustained_efficiency: {bf16: 0.8585, fp8: 0.9129}
   h100-sxm:
-    matrix_efficiency: {bf16: 0.788, fp8: 0.6198}
-    memory_efficiency: 0.8992
-    sram_efficiency: 0.9479
-    kernel_overhead: 2.484e-06
+    matrix_efficiency: {bf16: 0.8004, fp8: 0.624}
+    memory_efficiency: 0.8999
+    sram_efficiency: 0.9261
+    kernel_overhead: 2.478e-06
     fitted_on: 303 gemm rows of aic-sglang; 140 attention rows of aic-vllm
-    attention_efficiency: 0.8298
-    cache_efficiency: {bf16: 0.96, fp8: 0.823}
+    attention_efficiency: 0.8315
+    cache_efficiency: {bf16: 0.96, fp8: 0.8227}
     attention_overhead: 1.196e-05
-    sustained_efficiency: {bf16: 0.9067, fp8: 1.0}
+    sustained_efficiency: {bf16: 0.9078, fp8: 1.0}
   h200:
-    matrix_efficiency: {bf16: 0.7534, fp8: 0.6312}
-    memory_efficiency: 0.9047
-    sram_efficiency: 0.9596
-    kernel_overhead: 2.535e-06
+    matrix_efficiency: {bf16: 0.7657, fp8: 0.6376}
+    memory_efficiency: 0.9036
+    sram_efficiency: 0.9649
+    kernel_overhead: 2.541e-06
     fitted_on: 303 gemm rows of aic-sglang; 140 attention rows of aic-vllm
-    attention_efficiency: 0.8104
-    cache_efficiency: {bf16: 0.9286, fp8: 0.6753}
+    attention_efficiency: 0.8099
+    cache_efficiency: {bf16: 0.9287, fp8: 0.6754}
     attention_overhead: 1.191e-05
     sustained_efficiency: {bf16: 1.0, fp8: 1.0}
   v100-32gb:
-    matrix_efficiency: {fp16: 0.9429}
+    matrix_efficiency: {fp16: 0.8591}
     memory_efficiency: 0.97
-    sram_efficiency: 0.6099
-    kernel_overhead: 6.427e-06
+    sram_efficiency: 0.6089
+    kernel_overhead: 6.396e-06
     fitted_on: 59 gemm rows of deepbench
-    sustained_efficiency: {bf16: 0.8581}
-  a100-40gb: {memory_efficiency: 0.9139}
-  gaudi2: {memory_efficiency: 0.9264}
-  gh200: {memory_efficiency: 0.9131}
-  mi250: {memory_efficiency: 0.8176}
-  mi300x: {memory_efficiency: 0.5753}
-  sn40l: {memory_efficiency: 0.97}
+    sustained_efficiency: {bf16: 0.8442}
+  a100-40gb: {memory_efficiency: 0.9127}
+  gaudi2: {memory_efficiency: 0.9273}
+  gh200: {memory_efficiency: 0.9111}
+  mi250: {memory_efficiency: 0.8171}
+  mi300x: {memory_efficiency: 0.5766}
+  sn40l: {memory_efficiency: 0.9075}
 scale_ups:
   nvswitch-2: {launch_latency: 8.87e-06, latency: 9.184e-07, efficiency: 0.7404, low_latency_efficiency: 0.8652,
     switch_latency: 7.0e-05, switch_efficiency: 0.8, custom_latency: 5.359e-06, custom_efficiency: 0.8912}
@@ -83,14 +83,14 @@ nics:
     point_to_point_efficiency: 0.9067}
 stacks:
   gpt-fast:
-    compute_efficiency: 0.8796
-    attention_efficiency: 0.8281
+    compute_efficiency: 0.8598
+    attention_efficiency: 0.8229
     memory_efficiency: 1.0
-    step_overhead: 2.71e-05
-    layer_overhead: 0.0002585
-    collective_overhead: 6.676e-07
-    sequence_overhead: 1.386e-08
-    prompt_overhead: 0.005434
+    step_overhead: 2.788e-05
+    layer_overhead: 0.0002618
+    collective_overhead: 6.45e-07
+    sequence_overhead: 1.543e-08
+    prompt_overhead: 0.00572
     validation:
       fitted_on: [gpt-fast]
       runs: {a100-80gb: 24}
@@ -106,16 +106,16 @@ stacks:
   tensorrt-llm-2025:
     compute_efficiency: 1.0
     attention_efficiency: 1.0
-    memory_efficiency: 0.8294
-    step_overhead: 0.0005392
-    layer_overhead: 0.0001869
-    collective_overhead: 3.456e-06
-    sequence_overhead: 1.144e-06
-    prompt_overhead: 0.003896
+    memory_efficiency: 0.829
+    step_overhead: 0.0005457
+    layer_overhead: 0.0002011
+    collective_overhead: 3.485e-06
+    sequence_overhead: 1.203e-06
+    prompt_overhead: 0.00404
     validation:
       fitted_on: [inferencemax, nim, trtllm-1.x]
       runs: {a100-80gb: 13, b200: 26, gb200: 8, h100-sxm: 31, h200: 41}
-      error: {a100-80gb: 0.049, b200: 0.077, gb200: 0.122, h100-sxm: 0.083, h200: 0.14}
+      error: {a100-80gb: 0.051, b200: 0.077, gb200: 0.123, h100-sxm: 0.083, h200: 0.141}
       ranges:
         hidden: [4096, 16384]
         tp: [1, 8]
@@ -126,17 +126,17 @@ stacks:
       features: [experts, fp4, fp8]
   vllm-2025:
     compute_efficiency: 1.0
-    attention_efficiency: 0.7719
-    memory_efficiency: 0.983
-    step_overhead: 0.0001705
-    layer_overhead: 0.0002585
-    collective_overhead: 2.142e-06
-    sequence_overhead: 2.486e-05
-    prompt_overhead: 0.01064
+    attention_efficiency: 0.775
+    memory_efficiency: 0.9855
+    step_overhead: 0.0001747
+    layer_overhead: 0.0002618
+    collective_overhead: 2.124e-06
+    sequence_overhead: 2.563e-05
+    prompt_overhead: 0.01067
     validation:
       fitted_on: [inferencemax]
       runs: {b200: 7, h100-sxm: 17, h200: 5}
-      error: {b200: 0.061, h100-sxm: 0.074, h200: 0.035}
+      error: {b200: 0.062, h100-sxm: 0.074, h200: 0.034}
       ranges:
         hidden: [8192, 8192]
         tp: [1, 8]
@@ -145,18 +145,18 @@ stacks:
         batch: [4, 64]
       features: [fp4, fp8]
   deepspeed-mii:
-    compute_efficiency: 0.8616
-    memory_efficiency: 0.9023
-    step_overhead: 0.0005636
-    layer_overhead: 0.0002829
-    collective_overhead: 2.26e-05
-    sequence_overhead: 9.412e-05
-    prompt_overhead: 0.005062
-    head_read_efficiency: 0.3859
+    compute_efficiency: 0.8575
+    memory_efficiency: 0.9014
+    step_overhead: 0.0005764
+    layer_overhead: 0.0002824
+    collective_overhead: 2.221e-05
+    sequence_overhead: 9.345e-05
+    prompt_overhead: 0.005258
+    head_read_efficiency: 0.3851
     validation:
       fitted_on: [lib]
       runs: {a100-40gb: 25}
-      error: {a100-40gb: 0.102}
+      error: {a100-40gb: 0.1}
       ranges:
         hidden: [4096, 8192]
         tp: [1, 4]
@@ -166,18 +166,18 @@ stacks:
         batch: [1, 64]
       features: [experts]
   llama.cpp:
-    compute_efficiency: 0.6586
-    memory_efficiency: 0.6522
-    step_overhead: 0.001507
-    layer_overhead: 0.0001723
-    collective_overhead: 3.2e-05
-    sequence_overhead: 0.0001571
-    prompt_overhead: 0.00546
-    head_read_efficiency: 0.7629
+    compute_efficiency: 0.6552
+    memory_efficiency: 0.6532
+    step_overhead: 0.001501
+    layer_overhead: 0.0001746
+    collective_overhead: 3.18e-05
+    sequence_overhead: 0.0001766
+    prompt_overhead: 0.005747
+    head_read_efficiency: 0.7667
     validation:
       fitted_on: [lib]
       runs: {a100-40gb: 3, gh200: 2, h100-sxm: 3, mi300x: 4}
-      error: {a100-40gb: 0.215, gh200: 0.054, h100-sxm: 0.108, mi300x: 0.511}
+      error: {a100-40gb: 0.227, gh200: 0.055, h100-sxm: 0.111, mi300x: 0.512}
       ranges:
         hidden: [3584, 4096]
         tp: [1, 1]
@@ -188,17 +188,17 @@ stacks:
       features: [experts]
   tensorrt-llm-2024:
     compute_efficiency: 1.0
-    memory_efficiency: 0.9485
-    step_overhead: 7.011e-05
-    layer_overhead: 8.616e-05
-    collective_overhead: 1.926e-05
-    sequence_overhead: 1.167e-06
+    memory_efficiency: 0.9488
+    step_overhead: 6.806e-05
+    layer_overhead: 8.728e-05
+    collective_overhead: 1.928e-05
+    sequence_overhead: 1.153e-06
     prompt_overhead: 0.001659
     head_read_efficiency: 1.0
     validation:
       fitted_on: [lib, trtllm-0.8]
       runs: {a100-40gb: 46, a100-80gb: 12, gh200: 17, h100-sxm: 36, h200: 12}
-      error: {a100-40gb: 0.116, a100-80gb: 0.108, gh200: 0.082, h100-sxm: 0.084, h200: 0.121}
+      error: {a100-40gb: 0.115, a100-80gb: 0.101, gh200: 0.082, h100-sxm: 0.085, h200: 0.121}
       ranges:
         hidden: [3584, 8192]
         tp: [1, 8]
@@ -210,16 +210,16 @@ stacks:
   vllm-2024:
     compute_efficiency: 1.0
     memory_efficiency: 1.0
-    step_overhead: 0.001558
-    layer_overhead: 0.0003841
-    collective_overhead: 1.246e-05
-    sequence_overhead: 4.693e-05
-    prompt_overhead: 0.002354
-    head_read_efficiency: 0.9753
+    step_overhead: 0.00156
+    layer_overhead: 0.0003877
+    collective_overhead: 1.241e-05
+    sequence_overhead: 4.681e-05
+    prompt_overhead: 0.002555
+    head_read_efficiency: 0.9825
     validation:
       fitted_on: [lib]
       runs: {a100-40gb: 26, gh200: 12, h100-sxm: 44}
-      error: {a100-40gb: 0.062, gh200: 0.067, h100-sxm: 0.039}
+      error: {a100-40gb: 0.063, gh200: 0.068, h100-sxm: 0.04}
       ranges:
         hidden: [3584, 8192]
         tp: [1, 4]
@@ -229,18 +229,18 @@ stacks:
         batch: [1, 64]
       features: [experts, fp8]
   optimum-habana:
-    compute_efficiency: 0.8124
-    attention_efficiency: 0.8164
+    compute_efficiency: 0.8107
+    attention_efficiency: 0.8173
     memory_efficiency: 1.0
-    step_overhead: 0.0003433
-    layer_overhead: 8.616e-05
-    collective_overhead: 1.095e-05
-    sequence_overhead: 9.264e-06
-    prompt_overhead: 0.005375
+    step_overhead: 0.0003439
+    layer_overhead: 8.728e-05
+    collective_overhead: 1.09e-05
+    sequence_overhead: 9.507e-06
+    prompt_overhead: 0.005626
     validation:
       fitted_on: [lib]
       runs: {gaudi2: 24}
-      error: {gaudi2: 0.069}
+      error: {gaudi2: 0.068}
       ranges:
         hidden: [3584, 8192]
         tp: [1, 8]
@@ -250,18 +250,18 @@ stacks:
         batch: [1, 64]
       features: []
   vllm-rocm-2024:
-    compute_efficiency: 0.5393
-    memory_efficiency: 0.5834
-    step_overhead: 0.0007748
-    layer_overhead: 0.0003447
-    collective_overhead: 4.591e-05
-    sequence_overhead: 0.0001051
-    prompt_overhead: 0.01889
+    compute_efficiency: 0.5358
+    memory_efficiency: 0.5827
+    step_overhead: 0.0007661
+    layer_overhead: 0.0003491
+    collective_overhead: 4.6e-05
+    sequence_overhead: 0.0001033
+    prompt_overhead: 0.02296
     head_read_efficiency: 1.0
     validation:
       fitted_on: [lib]
       runs: {mi250: 24, mi300x: 20}
-      error: {mi250: 0.099, mi300x: 0.158}
+      error: {mi250: 0.098, mi300x: 0.158}
       ranges:
         hidden: [3584, 8192]
         tp: [1, 8]
@@ -271,18 +271,18 @@ stacks:
         batch: [1, 256]
       features: [experts]
   sambaflow:
-    compute_efficiency: 0.9478
-    attention_efficiency: 0.3472
-    memory_efficiency: 1.0
-    step_overhead: 3.221e-05
+    compute_efficiency: 0.9324
+    attention_efficiency: 0.3273
+    memory_efficiency: 0.9717
+    step_overhead: 3.824e-05
     layer_overhead: 1.0e-06
     collective_overhead: 1.0e-07
-    sequence_overhead: 2.849e-05
-    prompt_overhead: 0.004236
+    sequence_overhead: 7.948e-05
+    prompt_overhead: 0.005036
     validation:
       fitted_on: [lib]
       runs: {sn40l: 12}
-      error: {sn40l: 0.236}
+      error: {sn40l: 0.101}
       ranges:
         hidden: [4096, 8192]
         tp: [8, 8]
@@ -292,14 +292,14 @@ stacks:
         batch: [1, 32]
       features: []
   tensorrt-llm-2023:
-    compute_efficiency: 0.8701
-    memory_efficiency: 0.9962
-    step_overhead: 0.000294
-    layer_overhead: 8.616e-05
-    collective_overhead: 1.443e-05
-    sequence_overhead: 1.174e-05
-    prompt_overhead: 0.01838
-    head_read_efficiency: 0.771
+    compute_efficiency: 0.865
+    memory_efficiency: 0.9963
+    step_overhead: 0.0002966
+    layer_overhead: 8.728e-05
+    collective_overhead: 1.438e-05
+    sequence_overhead: 1.376e-05
+    prompt_overhead: 0.01822
+    head_read_efficiency: 0.7744
     validation:
       fitted_on: [nemo, optimus]
       runs: {a100-80gb: 17, h100-sxm: 17}
@@ -316,11 +316,11 @@ stacks:
     compute_efficiency: 1.0
     attention_efficiency: 1.0
     memory_efficiency: 1.0
-    step_overhead: 0.0001524
-    layer_overhead: 0.0003458
-    collective_overhead: 1.775e-06
-    sequence_overhead: 1.749e-05
-    prompt_overhead: 0.005299
+    step_overhead: 0.0001548
+    layer_overhead: 0.0003498
+    collective_overhead: 1.764e-06
+    sequence_overhead: 1.807e-05
+    prompt_overhead: 0.005559
     validation:
       fitted_on: [rocm]
       runs: {mi300x: 20}
@@ -334,18 +334,18 @@ stacks:
         batch: [1, 128]
       features: [fp8]
   vllm-2023:
-    compute_efficiency: 0.7316
+    compute_efficiency: 0.7312
     memory_efficiency: 1.0
-    step_overhead: 0.0004529
-    layer_overhead: 0.0003796
-    collective_overhead: 4.294e-05
-    sequence_overhead: 0.0001664
-    prompt_overhead: 0.006402
-    head_read_efficiency: 0.8291
+    step_overhead: 0.0005156
+    layer_overhead: 0.0003788
+    collective_overhead: 4.245e-05
+    sequence_overhead: 0.0001666
+    prompt_overhead: 0.006424
+    head_read_efficiency: 0.8487
     validation:
       fitted_on: [splitwise]
       runs: {a100-80gb: 14, h100-sxm: 14}
-      error: {a100-80gb: 0.095, h100-sxm: 0.054}
+      error: {a100-80gb: 0.094, h100-sxm: 0.054}
       ranges:
         hidden: [8192, 8192]
         tp: [2, 8]
@@ -355,18 +355,18 @@ stacks:
         batch: [1, 64]
       features: []
   megatron-2022:
-    compute_efficiency: 0.9555
-    attention_efficiency: 0.8591
-    memory_efficiency: 0.9763
-    fabric_efficiency: 0.604
-    replica_spread: 0.01754
-    step_overhead: 0.02236
-    layer_overhead: 0.001268
-    collective_overhead: 8.916e-05
+    compute_efficiency: 0.9543
+    attention_efficiency: 0.8992
+    memory_efficiency: 0.9797
+    fabric_efficiency: 0.8598
+    replica_spread: 0.02509
+    step_overhead: 0.01749
+    layer_overhead: 0.000519
+    collective_overhead: 0.0001118
     validation:
       fitted_on: [bigscience-v100-2021, korthikanti-2022, megatron-2020, narayanan-2021]
       runs: {a100-40gb: 4, a100-80gb: 16, v100-32gb: 8}
-      error: {a100-40gb: 0.059, a100-80gb: 0.028, v100-32gb: 0.1}
+      error: {a100-40gb: 0.047, a100-80gb: 0.026, v100-32gb: 0.103}
       ranges:
         hidden: [1920, 25600]
         tp: [1, 8]
@@ -375,18 +375,18 @@ stacks:
         seq_len: [1024, 2048]
       features: [1f1b, interleaved]
   megatron-deepspeed:
-    compute_efficiency: 0.9678
-    attention_efficiency: 0.8591
+    compute_efficiency: 0.9528
+    attention_efficiency: 0.8992
     memory_efficiency: 1.0
-    fabric_efficiency: 0.5675
-    replica_spread: 0.02137
-    step_overhead: 0.01271
-    layer_overhead: 0.0006562
-    collective_overhead: 7.551e-05
+    fabric_efficiency: 0.7678
+    replica_spread: 0.03283
+    step_overhead: 0.01086
+    layer_overhead: 0.0004503
+    collective_overhead: 0.0001868
     validation:
       fitted_on: [bloom-2022, vtrain-2024]
       runs: {a100-40gb: 3, a100-80gb: 31}
-      error: {a100-40gb: 0.392, a100-80gb: 0.097}
+      error: {a100-40gb: 0.207, a100-80gb: 0.095}
       ranges:
         hidden: [1024, 14336]
         tp: [1, 16]
@@ -395,18 +395,18 @@ stacks:
         seq_len: [1024, 2048]
       features: [1f1b]
   megatron-2023:
-    compute_efficiency: 0.914
-    attention_efficiency: 0.8591
-    memory_efficiency: 0.8181
-    fabric_efficiency: 0.5766
-    replica_spread: 0.01707
-    step_overhead: 0.03195
-    layer_overhead: 0.001264
-    collective_overhead: 7.809e-05
+    compute_efficiency: 0.9112
+    attention_efficiency: 0.8992
+    memory_efficiency: 0.8217
+    fabric_efficiency: 0.8646
+    replica_spread: 0.023
+    step_overhead: 0.02467
+    layer_overhead: 0.0005196
+    collective_overhead: 0.0001291
     validation:
       fitted_on: [zero-bubble-2024]
       runs: {a100-80gb: 24, gh200: 1, mi250: 2}
-      error: {a100-80gb: 0.033, gh200: 0.445, mi250: 0.25}
+      error: {a100-80gb: 0.028, gh200: 0.457, mi250: 0.147}
       ranges:
         hidden: [2048, 6144]
         tp: [1, 1]
@@ -415,18 +415,18 @@ stacks:
         seq_len: [1024, 2048]
       features: [1f1b, interleaved, zb-h1, zb-v]
   fsdp:
-    compute_efficiency: 0.9327
-    attention_efficiency: 0.6763
-    memory_efficiency: 0.7074
-    fabric_efficiency: 0.5124
-    replica_spread: 0.01487
-    step_overhead: 0.05958
-    layer_overhead: 0.001325
-    collective_overhead: 7.838e-05
+    compute_efficiency: 0.9263
+    attention_efficiency: 0.6822
+    memory_efficiency: 0.689
+    fabric_efficiency: 0.7818
+    replica_spread: 0.02027
+    step_overhead: 0.03638
+    layer_overhead: 0.0005202
+    collective_overhead: 0.0001383
     validation:
       fitted_on: [llm-foundry-2023]
       runs: {a100-40gb: 7, a100-80gb: 1, h100-sxm: 12}
-      error: {a100-40gb: 0.06, a100-80gb: 0.067, h100-sxm: 0.054}
+      error: {a100-40gb: 0.045, a100-80gb: 0.059, h100-sxm: 0.058}
       ranges:
         hidden: [768, 8192]
         tp: [1, 1]
@@ -435,18 +435,18 @@ stacks:
         seq_len: [512, 65536]
       features: [fp8, zero_stage 2, zero_stage 3]
   nanotron:
-    compute_efficiency: 0.9298
-    attention_efficiency: 0.7258
-    memory_efficiency: 0.8442
-    fabric_efficiency: 0.3639
-    replica_spread: 0.01907
-    step_overhead: 0.01883
-    layer_overhead: 0.001455
-    collective_overhead: 9.142e-05
+    compute_efficiency: 0.9233
+    attention_efficiency: 0.7736
+    memory_efficiency: 0.8216
+    fabric_efficiency: 0.5666
+    replica_spread: 0.0283
+    step_overhead: 0.01904
+    layer_overhead: 0.0005199
+    collective_overhead: 0.0002311
     validation:
       fitted_on: [ultrascale-2025]
       runs: {h100-sxm: 8}
-      error: {h100-sxm: 0.221}
+      error: {h100-sxm: 0.202}
       ranges:
         hidden: [2048, 3072]
         tp: [1, 8]
@@ -455,18 +455,18 @@ stacks:
         seq_len: [4096, 4096]
       features: []
   nemo:
-    compute_efficiency: 0.9687
-    attention_efficiency: 1.0
-    memory_efficiency: 0.9372
-    fabric_efficiency: 0.5761
-    replica_spread: 0.01526
-    step_overhead: 0.02441
-    layer_overhead: 0.00224
-    collective_overhead: 4.706e-05
+    compute_efficiency: 0.9507
+    attention_efficiency: 1.2
+    memory_efficiency: 0.8553
+    fabric_efficiency: 0.789
+    replica_spread: 0.02095
+    step_overhead: 0.0252
+    layer_overhead: 0.0005191
+    collective_overhead: 8.658e-05
     validation:
       fitted_on: [dgxc-2025, megatron-bridge-2025, nemo-2024]
       runs: {b200: 2, gb200: 4, h100-sxm: 20}
-      error: {b200: 0.092, gb200: 0.06, h100-sxm: 0.036}
+      error: {b200: 0.093, gb200: 0.044, h100-sxm: 0.049}
       ranges:
         hidden: [4096, 16384]
         tp: [1, 8]
@@ -475,18 +475,18 @@ stacks:
         seq_len: [2048, 8192]
       features: [cp, experts, fp8, interleaved]
   megatron-core:
-    compute_efficiency: 0.9076
-    attention_efficiency: 0.9758
-    memory_efficiency: 0.8568
-    fabric_efficiency: 0.5494
-    replica_spread: 0.01792
-    step_overhead: 0.018
-    layer_overhead: 0.001417
-    collective_overhead: 9.615e-05
+    compute_efficiency: 0.9071
+    attention_efficiency: 0.9708
+    memory_efficiency: 0.8365
+    fabric_efficiency: 0.85
+    replica_spread: 0.02383
+    step_overhead: 0.01733
+    layer_overhead: 0.0005187
+    collective_overhead: 0.000129
     validation:
       fitted_on: [simumax-2026]
       runs: {b200: 14, h100-sxm: 8, mi300x: 1}
-      error: {b200: 0.03, h100-sxm: 0.103, mi300x: 0.165}
+      error: {b200: 0.026, h100-sxm: 0.051, mi300x: 0.16}
       ranges:
         hidden: [2048, 18432]
         tp: [1, 8]
@@ -495,14 +495,14 @@ stacks:
         seq_len: [4096, 131072]
       features: [1f1b, cp, fp8, interleaved, zero_stage 2]
   torchtitan:
-    compute_efficiency: 0.9453
-    attention_efficiency: 0.9878
-    memory_efficiency: 0.8798
-    fabric_efficiency: 0.5584
-    replica_spread: 0.0165
-    step_overhead: 0.02182
-    layer_overhead: 0.001261
-    collective_overhead: 7.122e-05
+    compute_efficiency: 0.9387
+    attention_efficiency: 1.012
+    memory_efficiency: 0.8615
+    fabric_efficiency: 0.8535
+    replica_spread: 0.02212
+    step_overhead: 0.01922
+    layer_overhead: 0.0005195
+    collective_overhead: 0.0001177
     validation:
       fitted_on: [torchtitan-h200-2025]
       runs: {h200: 2}
