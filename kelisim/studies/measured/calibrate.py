@@ -155,6 +155,7 @@ class _Stage:
             return
         whole = self._rows[0].case.form in WHOLE_RUNS
         weights = np.array([_WEIGHTS.get(set_of(self._rows[i], m), 1) for i, m in self._values])
+        forms = np.array([self._rows[i].case.form for i, _ in self._values])
         ratios = np.zeros(len(self._values))
         for number, reach in enumerate(_REACHES):
             advance(number / (len(_REACHES) + 1))
@@ -164,7 +165,7 @@ class _Stage:
             errors = estimated + ratios
             known = ~np.isnan(errors)
             slopes = np.nan_to_num(self._slopes(estimated))
-            self._model = Linear(self.x, np.nan_to_num(errors), slopes, weights * known)
+            self._model = Linear(self.x, np.nan_to_num(errors), slopes, weights * known, forms)
             self.x = fitting.solve(self._model.rows(known), self._prior, reach)
 
     def _errors(self, x: Array, *, timeline: bool, among: NDArray[np.bool_] | None = None) -> Array:

@@ -43,9 +43,12 @@ class Linear:
     errors: Array
     slopes: Array
     weights: Array
+    kinds: NDArray[np.str_]
+    """Values of one kind are about equally noisy."""
 
     def rows(self, kept: NDArray[np.bool_]) -> "Linear":
-        return Linear(self.at, self.errors[kept], self.slopes[kept], self.weights[kept])
+        errors, slopes, weights = self.errors[kept], self.slopes[kept], self.weights[kept]
+        return Linear(self.at, errors, slopes, weights, self.kinds[kept])
 
     def errors_at(self, x: Array) -> Array:
         return self.errors + self.slopes @ (x - self.at)
@@ -74,9 +77,10 @@ def solve(model: Linear, prior: Prior, reach: float = np.inf) -> Array:
 
 def _scale(model: Linear, x: Array) -> Array:
     errors = model.errors_at(x)
-    noise = (
-        max(_LEAST_NOISE, _MAD_TO_SIGMA * float(np.median(np.abs(errors)))) if len(errors) else 1
-    )
+    noise = np.ones(len(errors))
+    for kind in set(model.kinds):
+        own = model.kinds == kind
+        noise[own] = max(_LEAST_NOISE, _MAD_TO_SIGMA * float(np.median(np.abs(errors[own]))))
     return np.asarray(np.sqrt(model.weights / np.hypot(0.5, errors / noise)) / noise)
 
 
