@@ -7,12 +7,10 @@ import numpy as np
 
 from kelisim.analysis.compute_track import Unroller
 from kelisim.analysis.memory import MemoryCurve
-from kelisim.analysis.tracks import Counter
+from kelisim.analysis.tracks import Counter, Window
 from kelisim.engine.pace import Times
 from kelisim.mapping.work import Collective
 from kelisim.workloads.timeline import DeviceLine, Timeline, Wire
-
-Window = tuple[float, float]
 
 _SHORTEST_S = 1e-9
 _MOST_CHANGES_IN_A_STEP = 16

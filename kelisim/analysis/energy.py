@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kelisim.analysis.counters import Window, rate_counter
-from kelisim.analysis.tracks import Counter
+from kelisim.analysis.counters import rate_counter
+from kelisim.analysis.tracks import Counter, Window
 from kelisim.devices.power import Joules
 from kelisim.engine.pace import Times
 from kelisim.scenario.equipment import Equipment

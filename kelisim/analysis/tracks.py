@@ -15,6 +15,8 @@ from kelisim.errors import ScenarioError
 
 Detail = Literal["stage", "layer", "kernel"]
 Argument = str | int | float | bool
+Window = tuple[float, float]
+"""A start and an end, in seconds."""
 
 
 def check_length(end_s: float) -> None:

@@ -8,13 +8,13 @@ import numpy as np
 from kelisim.analysis.breakdown import Breakdown, DeviceTime
 from kelisim.analysis.causes import Gap, critical_path, gaps_by_device
 from kelisim.analysis.compute_track import Unroller, add_passes, slice_counts
-from kelisim.analysis.counters import LinkRates, Window, memory_counters
+from kelisim.analysis.counters import LinkRates, memory_counters
 from kelisim.analysis.energy import Meter
 from kelisim.analysis.labels import gap_label
 from kelisim.analysis.memory import MemoryCurve
 from kelisim.analysis.slices import Slices
 from kelisim.analysis.step_energy import StepEnergy
-from kelisim.analysis.tracks import Detail, Group, Label, TraceView, Track
+from kelisim.analysis.tracks import Detail, Group, Label, TraceView, Track, Window, check_length
 from kelisim.analysis.traffic_tracks import TrafficTracks
 from kelisim.engine.pace import Times
 from kelisim.engine.spans import Span, Stall
@@ -47,6 +47,7 @@ def training_view(
             "window",
         )
     until_s = min(until_s, total_s)
+    check_length(until_s)
     sizes = {each: size * (until_s - from_s) / total_s for each, size in _sizes(breakdown).items()}
     small = [each for each, size in sizes.items() if size <= _DEFAULT_SLICES]
     detail = detail or (small[-1] if small else "stage")

@@ -1,13 +1,13 @@
 """What can be asked of one scenario."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from kelisim.analysis.tracks import Detail, check_length
+from kelisim.analysis.tracks import Detail, Window
 from kelisim.collector import collection_paused
 from kelisim.errors import ScenarioError, echo, unknown
 from kelisim.run import job
-from kelisim.run.outcome import Gaps, Options, Outcome, Progress, Reconciliation, Window
+from kelisim.run.outcome import Gaps, Options, Outcome, Progress, Reconciliation
 from kelisim.scenario.loading import Source, load
 from kelisim.scenario.scenario import Scenario
 
@@ -17,10 +17,6 @@ _DETAILS = ("stage", "layer", "kernel")
 @dataclass(frozen=True, kw_only=True)
 class Result(Outcome):
     """The figures of one run or estimate, as attributes; `to_dict` gives the JSON form."""
-
-    _options: Options = field(
-        default_factory=Options, repr=False, compare=False, metadata={"job": "none"}
-    )
 
     def write_trace(
         self,
@@ -40,8 +36,7 @@ class Result(Outcome):
             raise ScenarioError("an estimate has no timeline to write. Use simulate.")
         if detail not in (None, *_DETAILS):
             raise ScenarioError(unknown("detail", detail, _DETAILS))
-        chosen, window = trace_format(path, format), self._options.window
-        check_length(min(self.total_s, window[1]) if window else self.total_s)
+        chosen = trace_format(path, format)
         with collection_paused():
             if chosen == "pytorch":
                 return self._write_ranks(path, detail)
@@ -51,11 +46,11 @@ class Result(Outcome):
 
     def _write_ranks(self, path: str | os.PathLike[str], detail: Detail | None) -> list[str]:
         from kelisim.export.pytorch import write_folder
-        from kelisim.studies.recording import record
 
         if detail not in (None, "kernel"):
             raise ScenarioError("the pytorch format holds only kernels. Leave this out.", "detail")
-        recording = record(self.scenario, self._options)
+        assert self.recording
+        recording = self.recording()
         write_folder(recording.traces(), path)
         return list(recording.warnings())
 
@@ -78,8 +73,7 @@ def simulate(
     """Play the timeline. `window` is the stretch of it, in seconds, that a trace will show."""
     if window and not 0 <= window[0] < window[1]:
         raise ScenarioError(f"{echo(window)} must be a start and a later end.", "window")
-    outcome = job.simulate(loaded(scenario), Options(fold, window, progress))
-    return Result(**vars(outcome), _options=Options(fold, window))
+    return Result(**vars(job.simulate(loaded(scenario), Options(fold, window, progress))))
 
 
 def estimate(scenario: Source) -> Result:

@@ -4,9 +4,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from kelisim.analysis.energy import Meter
-from kelisim.analysis.figures import StageUse, Suggestion, Term
+from kelisim.analysis.figures import StageUse, Suggestion, Term, TrafficTime
+from kelisim.analysis.profiles.serving import record_serving
 from kelisim.analysis.serving import totals, usage
 from kelisim.analysis.serving.figures import KvUse
 from kelisim.analysis.serving.latency import RequestTable, gap_percentiles
@@ -124,14 +126,13 @@ def _outcome(served: Served, load: Load) -> Outcome:
     fullest = max(range(len(served.replicas)), key=lambda index: served.replicas[index].peak_use)
     memory = totals.memory(deployment, fullest, served.replicas[fullest].peak_use, _widest(served))
     traffic, links = usage.traffic(served), used.links()
-    traffic_s = sum(time.hidden_s + time.exposed_s for time in traffic.values())
     cached = ledger.cached_tokens[table.completed].astype(float)
     closed = closed_form(deployment, load)
     return Outcome(
         scenario=deployment.scenario,
         total_s=total_s,
         breakdown_s=usage.breakdown_s(served),
-        overlap=sum(time.hidden_s for time in traffic.values()) / traffic_s if traffic_s else None,
+        overlap=_overlap(traffic),
         tokens_per_s=(input_tokens + output_tokens) * per_s,
         output_tokens_per_s=output_tokens * per_s,
         requests_per_s=requests.completed * per_s,
@@ -145,11 +146,7 @@ def _outcome(served: Served, load: Load) -> Outcome:
         links=links,
         bottleneck_link=links[0].name if links else None,
         stages=list(_stages(served)),
-        ttft_s=table.percentiles(table.ttft_s),
-        tpot_s=table.percentiles(table.tpot_s),
-        itl_s=gap_percentiles(served.books.gaps),
-        latency_s=table.percentiles(table.latency_s),
-        last_first_token_s=table.last_first_token_s,
+        **_latencies(served, table),
         goodput_per_s=None if attained is None else attained * int(table.asked.sum()) * per_s,
         slo_attained=attained,
         steps=sum(replica.steps for replica in served.replicas),
@@ -157,6 +154,7 @@ def _outcome(served: Served, load: Load) -> Outcome:
         kv=_kv_use(served, float(cached.sum()) / max(1, input_tokens)),
         request_table=table,
         view=partial(serving_view, served),
+        recording=partial(record_serving, served),
         events=served.events,
         warnings=[
             *idle_settings(deployment.scenario.inference_job()),
@@ -164,6 +162,21 @@ def _outcome(served: Served, load: Load) -> Outcome:
             *_warnings(served, table, fits=memory.fits),
         ],
     )
+
+
+def _overlap(traffic: dict[str, TrafficTime]) -> float | None:
+    traffic_s = sum(time.hidden_s + time.exposed_s for time in traffic.values())
+    return sum(time.hidden_s for time in traffic.values()) / traffic_s if traffic_s else None
+
+
+def _latencies(served: Served, table: RequestTable) -> dict[str, Any]:
+    return {
+        "ttft_s": table.percentiles(table.ttft_s),
+        "tpot_s": table.percentiles(table.tpot_s),
+        "itl_s": gap_percentiles(served.books.gaps),
+        "latency_s": table.percentiles(table.latency_s),
+        "last_first_token_s": table.last_first_token_s,
+    }
 
 
 def _widest(served: Served) -> int:

@@ -19,14 +19,14 @@ from kelisim.analysis.figures import (
     TrafficTime,
 )
 from kelisim.analysis.link_map import LinkMap
+from kelisim.analysis.profiles.simulated import Recording
 from kelisim.analysis.serving.figures import KvUse, RequestCounts, Waited
 from kelisim.analysis.serving.latency import RequestTable
-from kelisim.analysis.tracks import Detail, TraceView
+from kelisim.analysis.tracks import Detail, TraceView, Window
 from kelisim.scenario.scenario import Scenario
 
 FORMAT = 1
 
-Window = tuple[float, float]
 Progress = Callable[[int, int], None]
 """Hears how many of how many things are done."""
 
@@ -41,8 +41,9 @@ class Options(NamedTuple):
 
 
 def _of(job: str) -> Any:
-    """A field that only one kind of job has; the other's JSON leaves it out."""
-    return field(default=None, metadata={"job": job})
+    """A field that only one kind of job's JSON has. One of "none" is a way into the timeline."""
+    is_figure = job != "none"
+    return field(default=None, repr=is_figure, compare=is_figure, metadata={"job": job})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,19 +90,15 @@ class Outcome:
     steps: int | None = _of("inference")
     requests: RequestCounts | None = _of("inference")
     kv: KvUse | None = _of("inference")
-    request_table: RequestTable | None = field(
-        default=None, repr=False, compare=False, metadata={"job": "none"}
-    )
+    request_table: RequestTable | None = _of("none")
     """Every request's times, as arrays; an estimate has none."""
     events: int = 0
     warnings: list[str] = field(default_factory=list)
-    view: Callable[[Detail | None], TraceView] | None = field(
-        default=None, repr=False, compare=False, metadata={"job": "none"}
-    )
+    view: Callable[[Detail | None], TraceView] | None = _of("none")
     """Lays the timeline out as tracks; an estimate has none."""
-    link_map: Callable[[], LinkMap] | None = field(
-        default=None, repr=False, compare=False, metadata={"job": "none"}
-    )
+    recording: Callable[[], Recording] | None = _of("none")
+    """Gives every kernel, as a profiler would record it; an estimate has none."""
+    link_map: Callable[[], LinkMap] | None = _of("none")
     """Gives every link's use, for a picture; only a played training step has one."""
 
     def to_dict(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from kelisim.analysis.energy import Meter
 from kelisim.analysis.figures import BREAKDOWN_KEYS, Memory, StageUse, Totals
 from kelisim.analysis.link_map import training_link_map
 from kelisim.analysis.memory import MemoryCurve, fullest
+from kelisim.analysis.profiles.training import record_training
 from kelisim.analysis.reconcile import terms
 from kelisim.analysis.step_energy import StepEnergy
 from kelisim.analysis.usage import LinkLoad, collective_table, kernel_table
@@ -41,7 +42,7 @@ def simulate(scenario: Scenario, options: Options) -> Outcome:
 
 
 def holds(scenario: Scenario) -> bool:
-    """By the closed forms, and then by the timeline."""
+    """Whether the step fits in memory, on its timeline."""
     layout = _laid_out(scenario)
     curves = [MemoryCurve.of(line) for line in TrainingStep(layout).play().devices]
     return fullest(curves, scenario.system.device.memory_capacity, scenario.slow_capacity).fits
@@ -107,6 +108,7 @@ def _outcome(layout: Layout, breakdown: Breakdown, options: Options) -> Outcome:
         events=timeline.events,
         warnings=[*_warnings(layout, memory), *caveats],
         view=partial(training_view, scenario, breakdown, curves, energy, window=options.window),
+        recording=partial(record_training, breakdown, system, options.window),
         link_map=partial(training_link_map, scenario.title, layout.machine.fabric, breakdown),
     )
 

@@ -1,5 +1,6 @@
 """Profiler traces: their figures, and where they part from a scenario's prediction."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -7,7 +8,7 @@ from statistics import fmean
 
 from kelisim.analysis.profiles import holistic, mismatches
 from kelisim.analysis.profiles.differences import Difference, compare, latest, unparted
-from kelisim.analysis.profiles.simulated import Device, Recording
+from kelisim.analysis.profiles.simulated import Recorded, Recording
 from kelisim.analysis.profiles.spending import (
     TERMS,
     WAITING,
@@ -26,7 +27,6 @@ from kelisim.importers.profiler_trace import US_PER_S, RankTrace
 from kelisim.run import job
 from kelisim.run.outcome import Options
 from kelisim.scenario.scenario import Scenario
-from kelisim.studies.recording import record
 from kelisim.units import format_time
 
 _CLOCKS_AGREE_US = 1000
@@ -98,8 +98,10 @@ def _against(
     alone: Findings, measured: Sequence[Profile], scenario: Scenario, options: Options
 ) -> Findings:
     outcome = job.simulate(scenario, options)
-    recording = record(scenario, options, limit=False)
-    if recording.cut_s is not None:
+    assert outcome.recording
+    recording = outcome.recording()
+    # Only the traced ranks are laid out, so a training step is never too large.
+    if scenario.inference and recording.cut_s is not None:
         raise ScenarioError(
             "has too many steps to set against a trace. Give only the requests that were traced.",
             file=scenario.origin.file,
@@ -137,7 +139,7 @@ def _against(
     )
 
 
-def _device_of(rank: int, recording: Recording, scenario: Scenario) -> Device:
+def _device_of(rank: int, recording: Recording, scenario: Scenario) -> Recorded:
     for device in recording.devices:
         if rank in device.ranks:
             return device
@@ -148,10 +150,10 @@ def _device_of(rank: int, recording: Recording, scenario: Scenario) -> Device:
     )
 
 
-def _predictions(devices: Sequence[Device], scenario: Scenario) -> list[Profile]:
+def _predictions(devices: Sequence[Recorded], scenario: Scenario) -> list[Profile]:
     """Ranks that are folded together share one."""
     traces = {device.rank: device.trace for device in devices}
-    made = [trace() for trace in traces.values()]
+    made = [trace(math.inf) for trace in traces.values()]
     for trace in made:
         if not len(trace.index):
             raise ScenarioError(

@@ -9,7 +9,7 @@ import pytest
 import kelisim
 from kelisim.analysis.profiles import training
 from kelisim.export import pytorch
-from kelisim.importers.profiler_names import kind_of
+from kelisim.importers.profiler_names import COMPUTE_KINDS, kind_of
 from kelisim.importers.profiler_trace import Operation
 from tests.support.scenarios import small
 
@@ -53,6 +53,18 @@ def test_a_kernels_name_gives_its_class_whatever_layer_it_serves(tmp_path, model
         ("fused_attention", "attention"),
         ("elementwise", "other"),
     }
+
+
+@pytest.mark.parametrize("device", ["sn30", "gc200"])
+@pytest.mark.parametrize("job", [{"training": {"seq_len": 128}}, {"inference": {"output_len": 2}}])
+def test_a_compiled_devices_sections_and_supersteps_are_read_back_as_compute(tmp_path, device, job):
+    scenario = {"model": {"base": "gpt2", "layers": 2}, "system": {"device": device}} | job
+    result = kelisim.simulate(scenario)
+    result.write_trace(tmp_path, format="pytorch")
+    found = {each.name: each.measured_s for each in kelisim.inspect(tmp_path, scenario).differences}
+    computing_s = sum(found.get(kind, 0) for kind in COMPUTE_KINDS)
+    assert found["gemm"] > 0
+    assert computing_s == pytest.approx(result.stages[0].computing_s, rel=0.01)
 
 
 def test_a_fault_leaves_nothing_in_the_file_but_its_times(tmp_path):
@@ -103,5 +115,6 @@ def test_a_part_of_a_step_is_not_marked_as_a_step(tmp_path, monkeypatch):
     with pytest.raises(kelisim.ScenarioError, match="no kernel runs in the window"):
         write(tmp_path, window=(100, 101))
     monkeypatch.setattr(training, "MOST_KERNELS", 80)
-    assert "cut short" in write(tmp_path)[0]
+    prompt = kelisim.simulate(kelisim.load(PLAN, {"stack.step_overhead": 0}))
+    assert "cut short" in prompt.write_trace(tmp_path, format="pytorch")[0]
     assert kelisim.inspect(tmp_path).ranks[0].steps is None

@@ -20,7 +20,7 @@ from kelisim.analysis.profiles.spending import (
 from kelisim.engine.pace import Times
 from kelisim.importers.profiler_names import COLLECTIVE_KINDS, COMPUTE_KINDS, UNNAMED
 
-STRAGGLER = "straggler"
+_STRAGGLER = "straggler"
 
 _COMPUTE = [TERMS.index(kind) for kind in COMPUTE_KINDS]
 _LATE = 0.02
@@ -200,7 +200,7 @@ def _terms(
     caused_s = excess_s * min(waited_s / (excess_s.sum() or 1), pipeline_depth - 1)
     measured_s[waiting] -= caused_s.sum()
     columns = (each.tolist() for each in (measured_s, predicted_s, caused_s, lasting))
-    for name, seen, expected, caused, ratio in zip((*TERMS, STRAGGLER), *columns, strict=True):
+    for name, seen, expected, caused, ratio in zip((*TERMS, _STRAGGLER), *columns, strict=True):
         if name == HOST or max(seen, expected) > _NEGLIGIBLE * predicted_s.sum():
             why = _why(name, seen, expected, ratio)
             yield Difference(name, seen, expected, caused, seen + caused - expected, why)
@@ -209,7 +209,7 @@ def _terms(
 def _why(name: str, measured_s: float, predicted_s: float, lasting: float) -> str:
     """`lasting` is how many times as long the term's kernels ran, hidden or not."""
     more = "more" if measured_s > predicted_s else "less"
-    if name == STRAGGLER:
+    if name == _STRAGGLER:
         return f"A slow device: its kernels take {lasting:.2f} times as long."
     if math.isclose(measured_s, predicted_s, rel_tol=_AGREE):
         return "They agree."

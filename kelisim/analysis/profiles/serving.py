@@ -7,11 +7,13 @@ import numpy as np
 
 from kelisim.analysis.profiles.simulated import (
     MOST_KERNELS,
-    Device,
+    Recorded,
     Recorder,
     Recording,
     kernel_name,
 )
+from kelisim.analysis.tracks import check_length
+from kelisim.engine.pace import Times
 from kelisim.importers.profiler_trace import RankTrace
 from kelisim.mapping.inference import Launch, Priced, StageCosts
 from kelisim.mapping.work import Call, Collective
@@ -31,20 +33,20 @@ def record_serving(served: Served) -> Recording:
         most_steps = max(1, MOST_KERNELS // sum(len(items) for _, _, items in parts))
         ends_s = sorted(step.end_s for stage in stages for step in stage.kept)
         until_s = min([until_s, *ends_s[most_steps : most_steps + 1]])
+    check_length(min(until_s, served.total_s))
     devices = []
     for index, replica in enumerate(served.replicas):
         for number, stage in enumerate(replica.stages):
             ranks = deployment.ranks(index, number)
             rank = int(ranks[np.argmax(stage.costs.slowdowns)])
-            trace = partial(_trace, served, index, number, rank, (clip.start_s, until_s))
-            devices.append(Device(rank, ranks, number, trace))
+            trace = partial(_trace, served, index, number, rank)
+            devices.append(Recorded(rank, ranks, number, trace))
     cut = until_s < served.total_s and (clip.cut or until_s < clip.end_s)
     return Recording(devices, served.total_s, until_s if cut else None)
 
 
-def _trace(
-    served: Served, replica: int, number: int, rank: int, window: tuple[float, float]
-) -> RankTrace:
+def _trace(served: Served, replica: int, number: int, rank: int, cut_s: float) -> RankTrace:
+    window = served.books.clip.start_s, min(served.books.clip.end_s, cut_s)
     stages, recorder = served.replicas[replica].stages, Recorder()
     group = 2 * (replica * len(stages) + number)  # and the next number is that of its messages
     for step in stages[number].kept:
@@ -90,7 +92,7 @@ def _number(recorder: Recorder, item: Priced, group: int) -> int:
             return _GAP
 
 
-def _receives_s(first: Sequence[KeptStep], own: Sequence[KeptStep]) -> np.ndarray:
+def _receives_s(first: Sequence[KeptStep], own: Sequence[KeptStep]) -> Times:
     """A stage receives from when it is free and the step has begun, or else while it is sent."""
     begun_s = {step.number: step.start_s for step in first}
     rows, free_s = [], 0.0

@@ -4,6 +4,7 @@ A collective's kernel runs from when its rank reaches it, so it holds the wait f
 a pause of the host is only a gap. Nothing says why a kernel was slow.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kelisim.analysis.slices import Indices
-from kelisim.devices.kernels import Attention, Elementwise, Gemm
+from kelisim.analysis.tracks import Window
+from kelisim.devices.kernels import Attention, Elementwise, Fused, Gemm, Kernel, Sync, TileExchange
 from kelisim.engine.pace import Times
 from kelisim.errors import ScenarioError
 from kelisim.importers.profiler_trace import US_PER_S, Operation, RankTrace
@@ -22,12 +24,19 @@ from kelisim.units import format_time
 
 MOST_KERNELS = 4_000_000
 """Over all ranks. So many make 700 MB of files."""
-COMPUTE_STREAM = 7
+_COMPUTE_STREAM = 7
 
-_PREFIXES = {Gemm: "gemm", Attention: "fused_attention", Elementwise: "elementwise"}
+# A reader tells a kernel's class by these. A section takes the first that any of its members has.
+_PREFIXES: dict[type[Kernel], str] = {
+    Gemm: "gemm",
+    Attention: "fused_attention",
+    Elementwise: "elementwise",
+    TileExchange: "memory_exchange",
+    Sync: "memory_exchange",
+}
 _COPIES = {
-    "to_host": "Memcpy DtoH (Device -> Pinned)",
-    "from_host": "Memcpy HtoD (Pinned -> Device)",
+    "to_host": "Memcpy DtoH (Recorded -> Pinned)",
+    "from_host": "Memcpy HtoD (Pinned -> Recorded)",
 }
 _KERNEL_AND_CALL = {
     "all_reduce": ("AllReduce", "allreduce"),
@@ -40,26 +49,27 @@ _KERNEL_AND_CALL = {
 }
 
 
-class Device(NamedTuple):
+class Recorded(NamedTuple):
     """One simulated device. Its trace is made only when it is asked for."""
 
     rank: int
     ranks: Ranks
     """All that it stands for."""
     stage: int
-    trace: Callable[[], RankTrace]
+    trace: Callable[[float], RankTrace]
+    """Of the run's window, but no further than this many seconds."""
 
 
 @dataclass(frozen=True)
 class Recording:
-    devices: Sequence[Device]
+    devices: Sequence[Recorded]
     total_s: float
     cut_s: float | None
-    """Where it ends sooner than was asked, for its size."""
+    """Where the traces of all devices together end sooner than was asked, for their size."""
 
     def traces(self) -> Iterator[RankTrace]:
         """Of the devices that run anything, one at a time."""
-        made = (device.trace() for device in self.devices)
+        made = (device.trace(self.cut_s or math.inf) for device in self.devices)
         busy = (trace for trace in made if len(trace.index))
         if (first := next(busy, None)) is None:
             raise ScenarioError(
@@ -83,7 +93,11 @@ class Recording:
 
 
 def kernel_name(call: Call) -> str:
-    return f"{_PREFIXES[type(call.kernel)]}: {call.name}"
+    kernel = call.kernel
+    kinds = (
+        {type(each) for each, _ in kernel.members} if isinstance(kernel, Fused) else {type(kernel)}
+    )
+    return next(f"{prefix}: {call.name}" for kind, prefix in _PREFIXES.items() if kind in kinds)
 
 
 class Recorder:
@@ -92,13 +106,13 @@ class Recorder:
     def __init__(self) -> None:
         self._numbers: dict[Operation, int] = {}
         self._streams: dict[Hashable, int] = defaultdict(
-            lambda: COMPUTE_STREAM + 1 + len(self._streams)
+            lambda: _COMPUTE_STREAM + 1 + len(self._streams)
         )
         self._index: list[Indices] = [np.empty(0, np.int64)]
         self._edges_s: list[Times] = [np.empty((0, 2))]
 
     def kernel(self, name: str) -> int:
-        return self._number(Operation(name, COMPUTE_STREAM))
+        return self._number(Operation(name, _COMPUTE_STREAM))
 
     def collective(self, what: Collective, stream: Hashable, group: int, call: str = "") -> int:
         number = self._streams[stream]
@@ -114,7 +128,7 @@ class Recorder:
         self._edges_s.append(edges_s.reshape(-1, 2))
 
     def trace(
-        self, rank: int, world_size: int, device: str, window: tuple[float, float], total_s: float
+        self, rank: int, world_size: int, device: str, window: Window, total_s: float
     ) -> RankTrace:
         """Only a whole run is marked as a step."""
         index, edges_s = np.concatenate(self._index), np.concatenate(self._edges_s)

@@ -10,36 +10,35 @@ from kelisim.analysis.breakdown import Breakdown, DeviceTime
 from kelisim.analysis.compute_track import Unroller, slice_counts
 from kelisim.analysis.profiles.simulated import (
     MOST_KERNELS,
-    Device,
+    Recorded,
     Recorder,
     Recording,
     kernel_name,
 )
+from kelisim.analysis.tracks import Window, check_length
 from kelisim.engine.spans import Stall
 from kelisim.importers.profiler_trace import RankTrace
 from kelisim.mapping.work import Collective
 from kelisim.scenario.system import System
 
 
-def record_training(
-    breakdown: Breakdown, system: System, window: tuple[float, float] | None, *, limit: bool
-) -> Recording:
-    """With a `limit`, all devices together have no more than `MOST_KERNELS`."""
+def record_training(breakdown: Breakdown, system: System, window: Window | None) -> Recording:
     total_s = breakdown.timeline.total_s
     from_s, until_s = window or (0.0, total_s)
     until_s = min(until_s, total_s)
+    check_length(until_s)
     sizes = {label: slice_counts(label, inside) for label, inside in breakdown.insides.items()}
     counts = (pair for device in breakdown.devices for pair in device.label_counts.items())
     kernels = sum(count * sizes[label]["kernel"] for label, count in counts)
     last_s = from_s + total_s * MOST_KERNELS / kernels
-    cut_s = last_s if limit and last_s < until_s else None
-    step = _Step(breakdown, system, (from_s, cut_s or until_s))
+    cut_s = last_s if last_s < until_s else None
+    step = _Step(breakdown, system, (from_s, until_s))
     devices = []
     for device in breakdown.devices:
         ranks = device.line.ranks
         rank = _standing_for(device, system)
         trace = partial(step.trace, device, rank)
-        devices.append(Device(rank, ranks.ranks, ranks.pipeline_rank, trace))
+        devices.append(Recorded(rank, ranks.ranks, ranks.pipeline_rank, trace))
     return Recording(devices, total_s, cut_s)
 
 
@@ -51,14 +50,14 @@ def _standing_for(device: DeviceTime, system: System) -> int:
 
 
 class _Step:
-    def __init__(self, breakdown: Breakdown, system: System, window: tuple[float, float]) -> None:
+    def __init__(self, breakdown: Breakdown, system: System, window: Window) -> None:
         self._breakdown = breakdown
         self._system = system
         self._window = window
         self._groups: dict[Hashable, int] = {}
 
-    def trace(self, device: DeviceTime, rank: int) -> RankTrace:
-        from_s, until_s = self._window
+    def trace(self, device: DeviceTime, rank: int, cut_s: float) -> RankTrace:
+        from_s, until_s = window = self._window[0], min(self._window[1], cut_s)
         work = [span for span in device.work if span.end_s > from_s and span.start_s < until_s]
         recorder, unroller = Recorder(), Unroller(self._breakdown, work)
         for calls, edges_s in unroller.calls():
@@ -68,7 +67,7 @@ class _Step:
         for key, times_s in _transfers(device).items():
             recorder.add(self._number(recorder, device, *key), np.array(times_s))
         system, total_s = self._system, self._breakdown.timeline.total_s
-        return recorder.trace(rank, system.devices, system.device.name, self._window, total_s)
+        return recorder.trace(rank, system.devices, system.device.name, window, total_s)
 
     def _number(
         self, recorder: Recorder, device: DeviceTime, channel: str, what: Collective, call: str = ""

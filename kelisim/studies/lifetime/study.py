@@ -56,7 +56,9 @@ def _outcomes(loaded: LoadedPlan, tick: Callable[[], None]) -> dict[str, Outcome
         except ScenarioError as error:
             raise ScenarioError(str(error), f"workloads.{at}.scenario", loaded.file) from None
         # The step's own timeline is large, and no longer needed.
-        outcomes[workload.name] = replace(outcome, view=None, link_map=None, request_table=None)
+        outcomes[workload.name] = replace(
+            outcome, view=None, recording=None, link_map=None, request_table=None
+        )
         tick()
     return outcomes
 
