@@ -29,7 +29,7 @@ def _head(title: str) -> str:
 
 
 def _lines(fit: dict) -> Iterator[str]:
-    after = {name: errors for name, errors in fit["after"].items() if name != "inference power"}
+    after = fit["after"]
     yield _head("Set")
     for name, errors in after.items():
         yield f"| {name} | {_cells(errors['all'])} |"

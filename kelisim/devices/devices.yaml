@@ -229,7 +229,7 @@ b200:
   transistors: 208e9
   power: 1000 W
   idle_power: 145 W
-  price: 40000
+  price: 35000
   rent: 5.5
   cpu: xeon-8480c
   matrix_rates: {fp32: 0.5, fp16: 1, bf16: 1, fp8: 2, int8: 2, fp4: 4}
@@ -268,7 +268,7 @@ gb200:
   memory_capacity: 189471 MiB
   power: 1200 W
   idle_power: 150 W
-  price: 30000  # half a superchip, less its CPU
+  price: 36000  # its share of a $3 million rack, less the other parts
   rent: 7.0
   cpu: grace-gb200
   vector_rate: 0.032

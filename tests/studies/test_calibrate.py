@@ -9,8 +9,9 @@ import yaml
 from pytest import approx
 
 import kelisim
+from kelisim.devices.stack import Stack
 from kelisim.studies.measured import fitting
-from kelisim.studies.measured.constants import LIMITS
+from kelisim.studies.measured.constants import LIMITS, Constant
 from tests.support.commands import answer, command
 from tests.support.scenarios import SMALL
 from tests.support.shared import ROOT
@@ -111,21 +112,32 @@ def test_an_input_is_never_overwritten(tmp_path):
 
 def test_one_broken_measurement_does_not_drag_the_fit():
     slopes = np.ones((21, 1))
-    model = fitting.Linear(np.zeros(1), np.append(np.full(20, -0.1), -3.0), slopes, np.ones(21))
+    errors = np.append(np.full(20, -0.1), -3.0)
+    model = fitting.Linear(np.zeros(1), errors, slopes, np.ones(21), np.full(21, "gemm"))
     one = np.ones(1)
     prior = fitting.Prior(0 * one, one, -5 * one, 5 * one, ["only"])
     assert fitting.solve(model, prior) == approx([0.1], abs=0.002)  # the mean is 0.24
+
+
+def test_a_noisy_kind_of_value_does_not_drown_a_precise_one():
+    errors = np.append(np.full(10, -0.1), np.linspace(-0.6, 0.6, 30))
+    kinds = np.array(["training"] * 10 + ["inference"] * 30)
+    one = np.ones(1)
+    model = fitting.Linear(0 * one, errors, np.ones((40, 1)), np.ones(40), kinds)
+    prior = fitting.Prior(0 * one, one, -5 * one, 5 * one, ["only"])
+    assert fitting.solve(model, prior) == approx([0.1], abs=0.002)
 
 
 @pytest.mark.parametrize("table", LIMITS)
 def test_no_shipped_entry_has_more_than_eight_constants_or_one_out_of_bounds(table):
     entries = yaml.safe_load((ROOT / "kelisim/fitted.yaml").read_text())[table]
     assert entries
-    for figures in entries.values():
+    for name, figures in entries.items():
+        job = Stack.named(name).workload if table == "stacks" else ""
         constants = {key: value for key, value in figures.items() if key in LIMITS[table]}
         assert 0 < len(constants) <= 8
         assert set(figures) - set(constants) <= {"fitted_on", "validation"}
         for key, value in constants.items():
-            least, most, _ = LIMITS[table][key]
+            least, most, _ = Constant(table, name, key, job=job).limits
             values = value.values() if isinstance(value, dict) else [value]
             assert all(least <= each <= most for each in values)
