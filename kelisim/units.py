@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from kelisim.errors import ScenarioError, echo
 
 GIB = 2**30
-DAY_S = 86_400.0
+HOUR_S = 3600.0
+DAY_S = 24 * HOUR_S
 YEAR_S = 365.25 * DAY_S
+KWH_J = 1e3 * HOUR_S
 
 _DECIMAL = {"": 1.0, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15, "E": 1e18}
 _SMALL = ("", "k", "M", "G")
@@ -84,7 +86,7 @@ TIME = Dimension(
     "a time",
     "5 us or 500 ms",
     {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0}
-    | {"h": 3600.0}
+    | {"h": HOUR_S}
     | dict.fromkeys(("d", "day", "days"), DAY_S)
     | dict.fromkeys(("y", "year", "years"), YEAR_S),
 )
@@ -153,7 +155,7 @@ def format_power(watts: float) -> str:
 
 def format_energy(joules: float) -> str:
     """From a few kilowatt-hours on, as electricity is sold."""
-    sold = ((3.6e12, "GWh"), (3.6e9, "MWh"), (3.6e6, "kWh"))
+    sold = ((1e6 * KWH_J, "GWh"), (1e3 * KWH_J, "MWh"), (KWH_J, "kWh"))
     return _scaled(joules, (*sold, (1e6, "MJ"), (1e3, "kJ"), (1.0, "J"), (1e-3, "mJ")))
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kelisim.analytic.inference_steps import Pipeline, Seconds, Typical, abreast
+from kelisim.analytic.inference_steps import Outlay, Pipeline, Typical, abreast
 from kelisim.analytic.inference_stream import Offer, queue_s, steady_state
 from kelisim.mapping.inference_deployment import Deployment
 from kelisim.scenario.inference_load import Load
@@ -24,7 +24,7 @@ _LATER_WAVES_PREEMPT = 0.6
 class Estimate:
     """Latencies are means."""
 
-    seconds: Seconds
+    seconds: Outlay
     steps: float
     running: float
     """The most requests on one replica at once."""
@@ -66,7 +66,7 @@ def estimate(deployment: Deployment, load: Load, served: Ints) -> Estimate:
         gaps_s = np.diff(load.arrival_s)
         found = server.in_a_stream(found, span_s, float(gaps_s.var() / gaps_s.mean() ** 2))
     seconds = found.seconds.times(replicas / deployment.parallel.dp)
-    seconds = seconds.plus(Seconds(idle=found.total_s * (1 - replicas / deployment.parallel.dp)))
+    seconds = seconds.plus(Outlay(idle=found.total_s * (1 - replicas / deployment.parallel.dp)))
     return replace(found, seconds=seconds, steps=found.steps * replicas)
 
 
@@ -120,11 +120,11 @@ class _Server:
         )
         plan = [steps for steps in plan if steps.number > 0]
         turns = [self._time(steps) for steps in plan]
-        seconds = Seconds().plus(*(t.times(s.number) for s, t in zip(plan, turns, strict=True)))
+        seconds = Outlay().plus(*(t.times(s.number) for s, t in zip(plan, turns, strict=True)))
         fills_s = [self._fill_s(steps) for steps in plan]
         again_s = (s.bursts * max(0.0, f - fills_s[-1]) for s, f in zip(plan, fills_s, strict=True))
         fill_s = max(fills_s) + sum(again_s)
-        seconds = seconds.plus(Seconds(bubble=fill_s))
+        seconds = seconds.plus(Outlay(bubble=fill_s))
         decoding = sum(each.number * each.decodes for each in plan)
         decode_s = sum(s.number * s.decodes * t.total for s, t in zip(plan, turns, strict=True))
         decode_s *= self._typical.decode_steps / decoding if decoding else 0
@@ -158,7 +158,7 @@ class _Server:
             self._preempts,
         )
 
-    def _time(self, steps: _Steps) -> Seconds:
+    def _time(self, steps: _Steps) -> Outlay:
         """Lanes empty towards the end; and a lone prompt's chunks follow each other."""
         if not steps.prompt_tokens and steps.decodes < 1:
             return self._pipeline.turn(max(1.0, self._lanes * steps.decodes), 1)
@@ -171,7 +171,7 @@ class _Server:
         turn = self._pipeline.turn(self._lanes, steps.decodes, steps.prompt_tokens)
         beside_s = self._pipeline.turn(self._lanes, steps.decodes).total
         return turn.plus(
-            Seconds(bubble=max(0.0, beside_s + stalled_s * self._lanes / lanes - turn.total))
+            Outlay(bubble=max(0.0, beside_s + stalled_s * self._lanes / lanes - turn.total))
         )
 
     def _abreast(self, steps: _Steps) -> float:
@@ -348,7 +348,7 @@ class _Server:
         service_s = prefill.total + typical.decode_steps * steady.step_s
         taken = rate * service_s / seats
         if taken >= 1 or saturated.total_s > span_s + service_s:
-            idle = Seconds(idle=max(0.0, span_s + saturated.decode_s - saturated.total_s))
+            idle = Outlay(idle=max(0.0, span_s + saturated.decode_s - saturated.total_s))
             ttft_s = max(prefill.total, saturated.ttft_s - span_s / 2)
             seconds = saturated.seconds.plus(idle)
             return replace(saturated, seconds=seconds, ttft_s=ttft_s, overloaded=True)
@@ -362,7 +362,7 @@ class _Server:
         decodes *= bool(typical.decode_steps)
         busy = prefill.times(prefills).plus(decode.times(decodes))
         return Estimate(
-            busy.plus(Seconds(idle=max(0.0, span_s + wait_s + service_s - busy.total))),
+            busy.plus(Outlay(idle=max(0.0, span_s + wait_s + service_s - busy.total))),
             (decodes + prefills * chunks) * self._lanes,
             (steady.others + 1) * self._lanes,
             min(1.0, (steady.others + 1) / self._room_on_average),

@@ -15,7 +15,7 @@ from kelisim.scenario.requests import Floats, Ints
 _LENGTHS_SAMPLED = 8
 
 
-class Seconds(NamedTuple):
+class Outlay(NamedTuple):
     """A device's time, by the keys of a breakdown, and what it spends in that time."""
 
     compute: float = 0.0
@@ -40,11 +40,11 @@ class Seconds(NamedTuple):
     def spent(self) -> Joules:
         return Joules(*self[-2:])
 
-    def plus(self, *others: "Seconds") -> "Seconds":
-        return Seconds(*map(math.fsum, zip(self, *others, strict=True)))
+    def plus(self, *others: "Outlay") -> "Outlay":
+        return Outlay(*map(math.fsum, zip(self, *others, strict=True)))
 
-    def times(self, factor: float) -> "Seconds":
-        return Seconds(*(float(seconds * factor) for seconds in self))
+    def times(self, factor: float) -> "Outlay":
+        return Outlay(*(float(each * factor) for each in self))
 
 
 class Typical(NamedTuple):
@@ -130,9 +130,9 @@ class Pipeline:
             for stage in stages[:-1]
         ]
 
-    def turn(self, lanes: float, decodes: float, prompt_tokens: float = 0) -> Seconds:
+    def turn(self, lanes: float, decodes: float, prompt_tokens: float = 0) -> Outlay:
         """In which each of `lanes` batches runs one step, with this much in it on average."""
-        seconds = Seconds()
+        seconds = Outlay()
         for share, mix in self._mixes(decodes, prompt_tokens):
             if share and (mix.decodes or mix.pieces):
                 seconds = seconds.plus(self._turn(lanes, mix).times(share))
@@ -186,7 +186,7 @@ class Pipeline:
         messages_s = [pair.seconds("send_recv", size_bytes) + overhead_s for pair in self._pairs]
         return prices, messages_s
 
-    def _turn(self, lanes: float, mix: Mix) -> Seconds:
+    def _turn(self, lanes: float, mix: Mix) -> Outlay:
         """A batch's way through all stages, or the slowest stage's work on all batches."""
         step, spent = self._deployment.steps.of(mix), Joules()
         for stage in self._stages:
@@ -197,7 +197,7 @@ class Pipeline:
         busy = Price(*(lanes * sum(column) / len(prices) for column in zip(*prices, strict=True)))
         slack_s = max(0.0, turn_s - busy.seconds) if self._pairs else 0.0
         exposed_s = min(slack_s, lanes * sum(messages_s) / len(prices))
-        return Seconds(
+        return Outlay(
             compute=busy.compute_s,
             exposed_tp=busy.tp_s,
             host=busy.host_s,

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from kelisim.analytic.inference_steps import Pipeline, Seconds, Typical, abreast
+from kelisim.analytic.inference_steps import Outlay, Pipeline, Typical, abreast
 
 _ROUNDS = 60
 _SETTLED = 1e-4
@@ -28,9 +28,9 @@ class Steady(NamedTuple):
     """The requests that a new one finds decoding."""
     together: float
     """Prompts in a step that holds any."""
-    prefill: Seconds
+    prefill: Outlay
     """The steps that hold one request's prompt."""
-    decode: Seconds
+    decode: Outlay
     added_s: float
     """What each prompt adds to the steps."""
     step_s: float

@@ -129,7 +129,7 @@ class Weights:
             ways_s = [
                 self.prices.host_s(way.op, way.size_bytes) for way in (step.before, step.after)
             ]
-            in_turn = self.prices.machine.execution == "bulk-synchronous"
+            in_turn = self.prices.machine.exchanges_in_turn
             later_s = sum(ways_s) if in_turn else max(0.0, max(ways_s) - update_s)
             traffic_s += sum(ways_s) + (step.pieces - 1) * later_s
         return step.pieces * update_s, traffic_s

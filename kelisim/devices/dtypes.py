@@ -13,3 +13,4 @@ SIZE_BYTES: dict[DType, float] = {
     "int4": 0.5,
     "fp4": 0.5,
 }
+FP32_BYTES = 4

@@ -12,7 +12,7 @@ from kelisim.devices.dtypes import SIZE_BYTES, DType
 from kelisim.devices.power import Budget
 from kelisim.devices.stack import Stack
 
-Times = TypeVar("Times", float, NDArray[np.float64])
+_Seconds = TypeVar("_Seconds", float, NDArray[np.float64])
 
 # Loads and arithmetic overlap, but not perfectly: two equal times take 26% longer than one.
 _SMOOTHNESS = 3.0
@@ -24,9 +24,9 @@ _RAMP = 0.25
 _QUANTISE_EFFICIENCY = 0.77
 
 
-def smooth_max(first: Times, second: float) -> Times:
+def smooth_max(first: _Seconds, second: float) -> _Seconds:
     """The time of two activities that overlap."""
-    result: Times = (first**_SMOOTHNESS + second**_SMOOTHNESS) ** (1 / _SMOOTHNESS)
+    result: _Seconds = (first**_SMOOTHNESS + second**_SMOOTHNESS) ** (1 / _SMOOTHNESS)
     return result
 
 

@@ -1,7 +1,5 @@
 """The hierarchical roofline: a kernel goes in, seconds come out."""
 
-from collections.abc import Callable
-
 from kelisim.devices.attention import MixedAttention, attention_cost, attention_time
 from kelisim.devices.compiled import exchange_cost, section_compute_s, section_cost
 from kelisim.devices.device import Device
@@ -83,11 +81,6 @@ class Roofline:
     def mixed_attention(self, heads: Heads) -> MixedAttention:
         """The time of one launch over any mix of prompt chunks and decodes."""
         return attention_time(self._rates, heads)
-
-    def decode_attention(self, heads: Heads) -> Callable[[int, float], float]:
-        """(sequences, cached tokens read over all of them) to seconds, with one query each."""
-        mixed = self.mixed_attention(heads)
-        return lambda sequences, keys: mixed(sequences, sequences, keys, keys)
 
     def _work_out(self, kernel: Kernel) -> KernelCost:
         match kernel:

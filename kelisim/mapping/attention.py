@@ -1,13 +1,11 @@
 """The core of attention in training: fused or not, on one rank or across context ranks."""
 
-from kelisim.devices.dtypes import DType
+from kelisim.devices.dtypes import FP32_BYTES, DType
 from kelisim.devices.kernels import Attention, Elementwise, Gemm, Heads
 from kelisim.mapping.layers import Core, Shard
 from kelisim.mapping.work import Call, Collective, OperatorPasses, Phase
 from kelisim.scenario.parallel import Parallel
 from kelisim.scenario.training import Training
-
-_FP32_BYTES = 4
 
 
 def attention_core(
@@ -51,7 +49,7 @@ def _fused(
 
 def _row_sums_bytes(shard: Shard) -> float:
     """All that fused attention keeps of the scores."""
-    return _FP32_BYTES * shard.heads * shard.tokens
+    return FP32_BYTES * shard.heads * shard.tokens
 
 
 def _whole_sequences(

@@ -39,6 +39,8 @@ class Machine:
         self.execution = system.device.execution
         self.streams_through = self.execution == "weight-streaming"
         """In training, weights and gradients pass through the device and are never kept on it."""
+        self.exchanges_in_turn = self.execution == "bulk-synchronous"
+        """The device never computes and moves data at once."""
         replicas = scenario.training.zero_replicas if scenario.training else 1
         self.grid = Grid(scenario.parallel, replicas)
         self._communicators: dict[tuple[Party, int], Communicator] = {}

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from kelisim.devices.dtypes import SIZE_BYTES
+from kelisim.devices.dtypes import FP32_BYTES, SIZE_BYTES
 from kelisim.devices.kernels import Elementwise
 from kelisim.mapping.machine import Machine
 from kelisim.mapping.passes import value_dtype
@@ -10,7 +10,6 @@ from kelisim.mapping.units import Unit
 from kelisim.mapping.work import Call, Collective
 from kelisim.scenario.training import Training
 
-_FP32_BYTES = 4
 _ADAM_FLOPS = 16
 _OFFLOADED_PIECES = 16
 
@@ -28,17 +27,17 @@ class BytesPerParameter(NamedTuple):
 def bytes_per_parameter(training: Training) -> BytesPerParameter:
     """Megatron's figures: 18 bytes for bf16 with fp32 gradients, 20 for fp16, 16 for fp32."""
     weights, gradients = SIZE_BYTES[value_dtype(training)], SIZE_BYTES[training.gradient_precision]
-    master = _FP32_BYTES if weights < _FP32_BYTES else 0
-    widened = _FP32_BYTES if gradients < _FP32_BYTES else 0
-    moments = 2 * _FP32_BYTES
-    adam = _FP32_BYTES + 2 * (_FP32_BYTES + moments)
+    master = FP32_BYTES if weights < FP32_BYTES else 0
+    widened = FP32_BYTES if gradients < FP32_BYTES else 0
+    moments = 2 * FP32_BYTES
+    adam = FP32_BYTES + 2 * (FP32_BYTES + moments)
     copies = (master and master + weights) + (widened and gradients + widened)
     return BytesPerParameter(
         weights=weights + 2 * (training.precision == "fp8"),  # an fp8 copy and its transpose
         gradients=gradients,
         optimizer=moments + master + widened,
         sent_weights=weights,
-        update=adam + copies + _FP32_BYTES + gradients,
+        update=adam + copies + FP32_BYTES + gradients,
     )
 
 
@@ -81,7 +80,7 @@ def optimizer_step(machine: Machine, training: Training, parameters: float) -> O
 
 def _adam_on_host(each: BytesPerParameter, parameters: float) -> Elementwise:
     """One fused loop reads a gradient, rewrites three fp32 values and writes a weight."""
-    moved_bytes = each.gradients + 2 * 3 * _FP32_BYTES + each.sent_weights
+    moved_bytes = each.gradients + 2 * 3 * FP32_BYTES + each.sent_weights
     return Elementwise(moved_bytes * parameters, _ADAM_FLOPS * parameters, on_host=True)
 
 

@@ -11,13 +11,13 @@ from kelisim.scenario.parallel import Split
 def split_layers(split: Split, stages: int, seconds: Sequence[float]) -> list[range]:
     """The layers of each stage. `seconds` are the embedding's, each layer's, and the head's."""
     if split == "even":
-        sizes = even_sizes(len(seconds) - 2, stages)
+        sizes = _even_sizes(len(seconds) - 2, stages)
     else:
         sizes = _balanced_sizes(seconds, stages) if split == "balanced" else list(split)
     return [range(first, end) for first, end in pairwise(accumulate(sizes, initial=0))]
 
 
-def even_sizes(layers: int, stages: int) -> list[int]:
+def _even_sizes(layers: int, stages: int) -> list[int]:
     """What does not divide goes to the middle, since the ends hold the embedding and the head."""
     sizes = [layers // stages] * stages
     for stage in [*range(1, stages - 1), 0][: layers % stages]:

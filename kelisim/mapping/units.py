@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from kelisim.devices.dtypes import SIZE_BYTES
+from kelisim.devices.dtypes import FP32_BYTES, SIZE_BYTES
 from kelisim.devices.execution import Execution
 from kelisim.devices.kernels import Elementwise
 from kelisim.mapping import layers
@@ -19,7 +19,6 @@ from kelisim.scenario.training import Recompute, Training
 
 Role = Literal["embedding", "layer", "head"]
 
-_FP32_BYTES = 4
 # Kernels launched, against a layer's forward pass. Backward has two GEMMs for each forward one.
 _LAUNCHES: dict[Role, float] = {"embedding": 0.5, "layer": 1.0, "head": 1.0}
 _ATTENTION_LAUNCHES = 0.25
@@ -110,7 +109,7 @@ class Units:
         """Cross-entropy on each rank's share of the logits."""
         shard = self.shard
         narrow = shard.tokens * shard.vocab * shard.value_bytes
-        wide: float = shard.tokens * shard.vocab * _FP32_BYTES
+        wide: float = shard.tokens * shard.vocab * FP32_BYTES
         # Widen, take the maximum, subtract and exponentiate, sum, divide; then scale and narrow.
         forward_bytes, backward_bytes, kept_bytes = narrow + 7 * wide, narrow + 3 * wide, wide
         if self._training.fused_loss:  # read for the sums, then overwrite with the gradient
@@ -118,7 +117,7 @@ class Units:
         forward = Call("loss", Elementwise(forward_bytes))
         backward = Call("loss grad", Elementwise(backward_bytes))
         sums = [
-            Phase(collective=Collective(name, "tp", "all_reduce", _FP32_BYTES * shard.tokens))
+            Phase(collective=Collective(name, "tp", "all_reduce", FP32_BYTES * shard.tokens))
             for name in ("logit maximum", "target logit", "sum of exponentials")
             if shard.tp > 1
         ]

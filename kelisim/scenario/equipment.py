@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kelisim.devices.power import Budget
 from kelisim.network.switched import ports_per_end
 from kelisim.scenario.system import System
-from kelisim.units import YEAR_S
+from kelisim.units import HOUR_S, KWH_J, YEAR_S
 
-_HOUR_S = 3600
-_JOULES_IN_A_KWH = 3.6e6
 # An estimate: a few cores launch kernels and load data, while the rest idle at a third of the TDP.
 _CPU_LOAD = 0.5
 # An estimate for 2025: one device's share of a server's boards, case, fans and power supplies.
@@ -87,19 +86,17 @@ class Equipment:
     @property
     def peak_w(self) -> float:
         """At the facility's meter, with every device at its limit."""
-        system = self.system
-        span_w = (system.power_cap or system.device.power) - system.device.idle_power
-        return sum(self.watts(span_w).values())
+        return sum(self.watts(Budget(self.system.device, self.system.power_cap).span_w).values())
 
     def cost_by_part_usd(self, seconds: float, energy_j: float) -> dict[str, float]:
         """Rent covers everything. An owner writes the price off evenly, and buys electricity."""
         system, costs = self.system, self.system.costs
         if costs.basis == "rented":
             assert system.device.rent is not None
-            return {"rent": system.devices * system.device.rent * seconds / _HOUR_S}
+            return {"rent": system.devices * system.device.rent * seconds / HOUR_S}
         return {
             "hardware": self.price_usd * seconds / (costs.years * YEAR_S),
-            "electricity": costs.electricity * energy_j / _JOULES_IN_A_KWH,
+            "electricity": costs.electricity * energy_j / KWH_J,
         }
 
     def cost_usd(self, seconds: float, energy_j: float) -> float:

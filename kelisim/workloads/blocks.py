@@ -11,8 +11,8 @@ from kelisim.engine.playback import Channel, Engine, Program, Stream, Wait
 from kelisim.engine.spans import Span, Stall, Transfer
 from kelisim.mapping.machine import Machine
 from kelisim.mapping.work import Block, Collective, Phase
+from kelisim.workloads.legs import off_the_links
 from kelisim.workloads.timeline import Kernels, Pause, PlayedBlock, Replay, Wire
-from kelisim.workloads.wiring import off_the_links
 
 LAUNCHING = Pause("launching kernels", "host")
 

@@ -129,17 +129,17 @@ def cue_optimizer(script: Script) -> None:
     """Feed an offloaded optimizer piece by piece, and write back offloaded weights."""
     layout, training = script.layout, script.layout.training
     parts = layout.parts_of_rank(script.rank)
-    _, pieces, before, after, size = script.optimizer
-    if before and after:
+    step = script.optimizer
+    if step.before and step.after:
         sent: list[Start] = []
-        in_turn = layout.machine.execution == "bulk-synchronous"
-        for piece in range(pieces):
-            fed = _move(before)
+        in_turn = layout.machine.exchanges_in_turn
+        for piece in range(step.pieces):
+            fed = _move(step.before)
             ahead, now = (Moment(script.end.scene, max(0, slot)) for slot in (piece - 1, piece))
             ahead, awaited = (now, sent[-1:]) if in_turn else (ahead, sent[-3:-2])
-            script.cue(ahead, *map(Await, awaited), Hold((("optimizer", size),)), fed)
+            script.cue(ahead, *map(Await, awaited), Hold((("optimizer", step.passing_bytes),)), fed)
             script.cue(now, Await(fed))
-            sent.append(_move(after, frees=(("optimizer", -size),)))
+            sent.append(_move(step.after, frees=(("optimizer", -step.passing_bytes),)))
             script.cue(now.next, sent[-1])
         script.cue(script.end, Await(sent[-1]))
     if "weights" in training.offload:

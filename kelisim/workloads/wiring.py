@@ -12,13 +12,13 @@ from kelisim.mapping.work import Collective
 from kelisim.network.collectives import Communicator, Plan
 from kelisim.network.folding import fold_links
 from kelisim.workloads.classes import meetings
+from kelisim.workloads.legs import NO_LINKS, legs_of, off_the_links
 from kelisim.workloads.timeline import RankClass, Traffic, Wire
 
 Relief = TrafficKind | Literal["contention", "host", "straggler", "fill and drain", "imbalance"]
 """A cause of waiting that a step can be played without, to see what it costs."""
 
 _Meeting = tuple[frozenset[int], Communicator]
-_NO_LINKS = Route((), ())
 
 
 class Wiring:
@@ -91,22 +91,9 @@ class Wiring:
     def _legs(self, collective: Collective, plan: Plan | None) -> list[Leg]:
         overhead_s = self._machine.stack.collective_overhead
         if not collective.size_bytes:
-            return [Leg(self._machine.barrier_s(), 0, _NO_LINKS)]
+            return [Leg(self._machine.barrier_s(), 0, NO_LINKS)]
         if plan is None:
             bandwidth = self._machine.scenario.system.slow_memory.bandwidth
             assert bandwidth
-            return [Leg(overhead_s, collective.size_bytes, _NO_LINKS, bandwidth)]
-        return [
-            Leg(
-                leg.latency_s + (0 if i else overhead_s),
-                leg.size_bytes,
-                self._routes[leg.pattern],
-                leg.max_rate,
-            )
-            for i, leg in enumerate(plan.legs)
-        ]
-
-
-def off_the_links(leg: Leg) -> Leg:
-    """The same leg at the rate that it has alone, sharing nothing."""
-    return Leg(leg.latency_s, leg.size_bytes, Route((), ()), leg.rate_alone)
+            return [Leg(overhead_s, collective.size_bytes, NO_LINKS, bandwidth)]
+        return legs_of(plan, self._routes, overhead_s)

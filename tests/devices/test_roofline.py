@@ -260,17 +260,17 @@ def test_identical_kernels_are_costed_once():
 @given(names, heads, st.integers(1, 512), sizes, sizes, st.booleans())
 def test_the_serving_closures_agree_with_single_kernels(name, heads, sequences, new, old, lossless):
     model = roofline(name, {"lossless": lossless})
-    decode_s = model.decode_attention(heads)(sequences, sequences * old)
+    mixed = model.mixed_attention(heads)
+    decode_s = mixed(sequences, sequences, sequences * old, sequences * old)
     assert decode_s == model.cost(Attention(heads, sequences, 1, old)).time_s
     pairs = sequences * (new * old + new * (new + 1) / 2)
-    mixed = model.mixed_attention(heads)
     chunk_s = mixed(sequences, sequences * new, sequences * (old + new), pairs)
     assert chunk_s == pytest.approx(model.cost(Attention(heads, sequences, new, old + new)).time_s)
 
 
 @pytest.mark.parametrize("model", [roofline, ideal])
 def test_the_serving_closures_take_arrays(model):
-    decode = model().decode_attention(GROUPED)
+    mixed = model().mixed_attention(GROUPED)
     sequences, keys = np.array([0, 1, 64]), np.array([0, 100.0, 1e6])
-    expected = [decode(0, 0), decode(1, 100), decode(64, 1e6)]
-    assert decode(sequences, keys) == pytest.approx(expected)
+    expected = [mixed(0, 0, 0, 0), mixed(1, 1, 100, 100), mixed(64, 64, 1e6, 1e6)]
+    assert mixed(sequences, sequences, keys, keys) == pytest.approx(expected)

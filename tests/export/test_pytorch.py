@@ -67,6 +67,16 @@ def test_a_compiled_devices_sections_and_supersteps_are_read_back_as_compute(tmp
     assert computing_s == pytest.approx(result.stages[0].computing_s, rel=0.01)
 
 
+def test_copies_to_and_from_the_host_have_the_names_that_cuda_gives_them(tmp_path):
+    offloaded = kelisim.load(PLAN, {"training.offload": ["optimizer"]})
+    kelisim.simulate(offloaded).write_trace(tmp_path, format="pytorch")
+    events = json.loads((tmp_path / "rank-0.json").read_text())["traceEvents"]
+    assert {each["name"] for each in events if each.get("cat") == "gpu_memcpy"} == {
+        "Memcpy DtoH (Device -> Pinned)",
+        "Memcpy HtoD (Pinned -> Device)",
+    }
+
+
 def test_a_fault_leaves_nothing_in_the_file_but_its_times(tmp_path):
     def words(changes):
         kelisim.simulate(kelisim.load(PLAN, changes)).write_trace(tmp_path, format="pytorch")

@@ -35,8 +35,8 @@ _PREFIXES: dict[type[Kernel], str] = {
     Sync: "memory_exchange",
 }
 _COPIES = {
-    "to_host": "Memcpy DtoH (Recorded -> Pinned)",
-    "from_host": "Memcpy HtoD (Pinned -> Recorded)",
+    "to_host": "Memcpy DtoH (Device -> Pinned)",
+    "from_host": "Memcpy HtoD (Pinned -> Device)",
 }
 _KERNEL_AND_CALL = {
     "all_reduce": ("AllReduce", "allreduce"),

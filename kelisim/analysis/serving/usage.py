@@ -156,8 +156,9 @@ class Usage:
         for costs, tallies in self._tallies.items():
             for tally in tallies:
                 for key, (_, *sums) in tally.attention.items():
-                    if key[1] < len(costs.parts):
-                        spent = costs.attention_joules(key[1], key[2], tally.heads[key], *sums)
+                    _, draft, local, _ = key
+                    if draft < len(costs.parts):
+                        spent = costs.attention_joules(draft, local, tally.heads[key], *sums)
                         joules = joules.plus(spent, self._weight)
         return joules
 

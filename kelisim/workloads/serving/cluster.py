@@ -18,7 +18,7 @@ from kelisim.workloads.serving.record import Books, Clip, Ledger, ReplicaLine, S
 from kelisim.workloads.serving.replica import Replica, Site
 from kelisim.workloads.serving.wires import Wires
 
-MOST_UNFOLDED_OPERATIONS = 5_000_000
+_MOST_UNFOLDED_OPERATIONS = 5_000_000
 _PROGRESS_REPORTS = 500
 
 
@@ -56,10 +56,10 @@ def _refuse_past_limit(deployment: Deployment, load: Load) -> None:
     job, tp = deployment.job, deployment.parallel.tp
     together = 1 if job.rate or job.speedup else min(job.max_batch, load.clients or len(load))
     operations = int(load.output_len.sum()) / together * deployment.scenario.model.layers * 4 * tp
-    if tp > 1 and operations > MOST_UNFOLDED_OPERATIONS:
+    if tp > 1 and operations > _MOST_UNFOLDED_OPERATIONS:
         raise ScenarioError(
             f"playing every rank may take {operations:,.0f} operations, past the limit of "
-            f"{MOST_UNFOLDED_OPERATIONS:,}. Leave out --no-fold, or play fewer requests.",
+            f"{_MOST_UNFOLDED_OPERATIONS:,}. Leave out --no-fold, or play fewer requests.",
             file=deployment.scenario.origin.file,
         )
 

@@ -14,12 +14,12 @@ from kelisim.mapping.inference_deployment import Deployment
 from kelisim.mapping.work import Collective
 from kelisim.network.collectives import Communicator, Pattern, Plan
 from kelisim.network.folding import fold_links
+from kelisim.workloads.legs import NO_LINKS, legs_of
 
 Place = tuple[int, int]
 """A replica and a stage."""
 Kind = Literal["pp", "kv"]
 
-_NO_LINKS = Route((), ())
 # The algorithm, and with it the links, depends on the size. These sizes find every choice.
 _SIZES_BYTES = [2.0**power for power in range(0, 40)]
 _TRANSFERS_BETWEEN_BOOKINGS = 1 << 14
@@ -114,7 +114,7 @@ class Wires:
                 del route.history[:]
                 for link, weight in self.links.route(pattern):
                     flows[link].append(history * (1, 1, weight))
-        del _NO_LINKS.history[:]
+        del NO_LINKS.history[:]
         for link, parts in flows.items():
             start_s, end_s, rate = np.concatenate(parts).T
             self.link_bytes[link] += (end_s - start_s) @ rate
@@ -130,16 +130,8 @@ class Wires:
     def _legs(self, plan: Plan) -> list[Leg]:
         overhead_s = self._machine.stack.collective_overhead
         if not all(leg.pattern in self._routes for leg in plan.legs):
-            return [Leg(plan.seconds + overhead_s, 0, _NO_LINKS)]
-        return [
-            Leg(
-                leg.latency_s + (0 if i else overhead_s),
-                leg.size_bytes,
-                self._routes[leg.pattern],
-                leg.max_rate,
-            )
-            for i, leg in enumerate(plan.legs)
-        ]
+            return [Leg(plan.seconds + overhead_s, 0, NO_LINKS)]
+        return legs_of(plan, self._routes, overhead_s)
 
 
 def _paths(deployment: Deployment) -> Iterable[tuple[Place, Place]]:
