@@ -56,30 +56,35 @@ class Budget:
         return min(1.0, self.span_w / least_w)
 
     def joules(self, seconds: float, matrix_s: float, size_bytes: float, *, scans: bool) -> Joules:
-        """`matrix_s` is what its arithmetic would take in a long GEMM. The result is linear."""
+        """`matrix_s` is what its arithmetic would take in a long GEMM; attention `scans`."""
         memory_s = size_bytes / self.device.memory_bandwidth
         # The voltage falls until the hungriest kernel that waits for memory is within the cap.
         eased = min(1.0, (self.span_w / self.memory_pace - self._dram_w) / self._scan_w)
         awake_w = _AWAKE * self._full_span_w * eased * self.memory_pace
         moving_w = (_STREAMING + _SCANNING * scans) * self._full_span_w * eased
         compute = awake_w * seconds + moving_w * memory_s + (self.span_w - awake_w) * matrix_s
-        return Joules(compute, self._dram_w * memory_s)
-
-    def limited(self, joules: Joules, seconds: float) -> Joules:
-        """A kernel that keeps both arithmetic and memory busy lowers its voltage to fit."""
+        # A kernel that keeps both arithmetic and memory busy lowers its voltage to fit.
         most = self.span_w * seconds
-        memory = min(joules.memory, most)
-        return Joules(min(joules.compute, most - memory), memory)
+        memory = min(self._dram_w * memory_s, most)
+        return Joules(min(compute, most - memory), memory)
+
+    @property
+    def feeds_its_dram(self) -> bool:
+        """Whether the memory is taken to draw what its picojoules for a bit come to."""
+        return self._asked_by_dram_w <= self._dram_w
 
     @property
     def _full_span_w(self) -> float:
         return self.device.power - self.device.idle_power
 
     @property
-    def _dram_w(self) -> float:
+    def _asked_by_dram_w(self) -> float:
         dram = self.device.dram
-        watts = dram.joules_per_byte * self.device.memory_bandwidth if dram else 0.0
-        return min(watts, _MOST_FOR_DRAM * self._full_span_w)
+        return dram.joules_per_byte * self.device.memory_bandwidth if dram else 0.0
+
+    @property
+    def _dram_w(self) -> float:
+        return min(self._asked_by_dram_w, _MOST_FOR_DRAM * self._full_span_w)
 
     @property
     def _scan_w(self) -> float:

@@ -58,23 +58,21 @@ class Roofline:
         match kernel:
             case Gemm():
                 matrix_s = cost.flops / self._rates.matrix_flops(kernel.dtype)
-                joules = self._budget.joules(cost.time_s, matrix_s, cost.bytes, scans=False)
             case Attention():
                 dtype = kernel.heads.dtype
-                joules = self.attention_joules(dtype, cost.time_s, cost.flops, cost.bytes)
+                return self.attention_joules(dtype, cost.time_s, cost.flops, cost.bytes)
             case Elementwise(on_host=True):
                 return Joules()
             case Fused():
                 matrix_s = section_compute_s(self._rates, kernel)
-                joules = self._budget.joules(cost.time_s, matrix_s, cost.bytes, scans=False)
             case Elementwise() | TileExchange() | Sync():
-                joules = self._budget.joules(cost.time_s, 0.0, cost.bytes, scans=False)
-        return self._budget.limited(joules, cost.time_s)
+                matrix_s = 0.0
+        return self._budget.joules(cost.time_s, matrix_s, cost.bytes, scans=False)
 
     def attention_joules(
         self, dtype: DType, seconds: float, flops: float, size_bytes: float
     ) -> Joules:
-        """Of one launch, or of the sums over many."""
+        """Of one launch, or of the sums over many, whose mean then keeps to the power limit."""
         matrix_s = flops / self._rates.matrix_flops(dtype)
         return self._budget.joules(seconds, matrix_s, size_bytes, scans=True)
 

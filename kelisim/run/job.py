@@ -11,6 +11,7 @@ from kelisim.run import accuracy
 from kelisim.run.outcome import Gaps, Options, Outcome, Reconciliation
 from kelisim.run.sizing import advice
 from kelisim.scenario import styles
+from kelisim.scenario.equipment import Equipment
 from kelisim.scenario.scenario import Scenario
 
 _Answer = TypeVar("_Answer", Outcome, Gaps, Reconciliation)
@@ -78,6 +79,7 @@ def _warnings(scenario: Scenario) -> Iterator[str]:
         yield from (f"the draft model: {each}" for each in speculative.draft_model.caveats())
     yield from accuracy.caveats(scenario)
     yield from scenario.system.caveats()
+    yield from Equipment(scenario.system).idle_settings()
     job = "training" if scenario.training else "inference"
     yield from styles.idle_settings(scenario.system.device, scenario.stack, job)
     for key, value in scenario.stack if scenario.stack.lossless else ():

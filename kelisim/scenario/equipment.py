@@ -1,5 +1,6 @@
 """What a system costs to have, and what it draws whatever it runs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -101,3 +102,18 @@ class Equipment:
 
     def cost_usd(self, seconds: float, energy_j: float) -> float:
         return sum(self.cost_by_part_usd(seconds, energy_j).values())
+
+    def idle_settings(self) -> Iterator[str]:
+        """Warnings for figures of DRAM that do not count where they were given."""
+        device = self.system.device
+        changed = device.dram.changed_keys() if device.dram else []
+        for key in ("power", "price"):
+            if key in changed:
+                yield f"system.device.dram.{key} has no effect here: set system.device.{key}."
+        if "picojoules_per_bit" in changed and not Budget(device).feeds_its_dram:
+            yield (
+                "system.device.dram.picojoules_per_bit counts only in part: the memory would take "
+                "most of the device's power. Lower it, or raise system.device.power."
+            )
+        if "picojoules_per_bit" in self.system.host_dram.changed_keys():
+            yield "system.host_dram.picojoules_per_bit has no effect here: set its power."

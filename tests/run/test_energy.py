@@ -35,11 +35,13 @@ def light(scenario):
 def test_energy_is_the_integral_of_a_power_between_idle_and_peak(scenario):
     result = kelisim.simulate(scenario)
     power, equipment = power_of(result), Equipment(scenario.system)
-    assert np.diff(power.time_s) @ power.value[:-1] == pytest.approx(result.energy_j, rel=1e-6)
+    # Serving holds attention to the power limit step by step in one, and in the mean in the other.
+    near = 1e-4 if scenario.inference else 1e-6
+    assert np.diff(power.time_s) @ power.value[:-1] == pytest.approx(result.energy_j, rel=near)
     assert sum(result.energy_by_part_j.values()) == pytest.approx(result.energy_j)
     assert list(result.energy_by_part_j) == ["compute", "memory", "network", "host", "facility"]
     assert equipment.idle_w * (1 - 1e-9) <= power.value.min()
-    assert power.value.max() <= equipment.peak_w * 1.01
+    assert power.value.max() <= equipment.peak_w * (1 + 1e-6)
 
 
 def test_perfetto_integrates_the_counter_to_the_same_energy(tmp_path):
@@ -93,6 +95,31 @@ def test_a_lower_cap_is_kept_and_slows_training(stack):
     assert times_s[0] == times_s[1] < times_s[2] < times_s[3] < times_s[4]
     assert all(run.device_power_w <= (cap or 700) for cap, run in runs.items())
     assert runs[500].device_power_w * runs[500].total_s < runs[700].device_power_w * times_s[1]
+
+
+@pytest.mark.parametrize("cap", [None, 300])
+def test_attention_that_keeps_both_arithmetic_and_memory_busy_keeps_to_the_limit(cap):
+    scenario = served(
+        {"input_len": 2000, "output_len": 10_000, "batch": 256},
+        model={"base": "deepseek-v3", "layers": 1},
+        system={"device": "a100-80gb", "power_cap": cap},
+    )
+    for result in (kelisim.simulate(scenario), kelisim.estimate(scenario)):
+        assert result.device_power_w <= (cap or 400) * (1 + 1e-9)
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "device.dram.power",
+        "device.dram.price",
+        "device.dram.picojoules_per_bit",
+        "host_dram.picojoules_per_bit",
+    ],
+)
+def test_a_figure_of_dram_that_does_not_count_draws_a_warning(key):
+    warnings = kelisim.estimate(kelisim.load(small(), {f"system.{key}": 500})).warnings
+    assert any(each.startswith(f"system.{key} ") for each in warnings)
 
 
 def test_a_mild_cap_hardly_slows_decoding():
