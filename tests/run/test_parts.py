@@ -27,7 +27,7 @@ def step_s(**changes):
         ("host_dram", "ddr4", "ddr5", OPTIMIZER),
         ("host_dram", "ddr4", "ddr5", {"training__offload": ["weights"]}),
         ("nic", "connectx-6", "connectx-7", {"parallel__dp": 16}),
-        ("nic", "connectx-7", "connectx-8", {"parallel__dp": 16}),
+        ("nic", "connectx-7", "connectx-8", {"parallel__dp": 4, "system__devices_per_node": 1}),
         ("scale_up", "nvswitch-2", "nvswitch-3", {"parallel__tp": 8, "training__micro_batch": 8}),
         ("pcie_switch", "pcie-gen4", "pcie-gen5", {"training__offload": ["activations"]}),
         ("ssd", "d5-p5336", "pm1733", OPTIMIZER | ON_SSD),  # writes bind

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import kelisim
+from kelisim.devices.power import Joules
 from kelisim.mapping.inference import Price, Step
 from kelisim.mapping.inference_deployment import Deployment
 
@@ -23,6 +24,9 @@ class _Fixed:
 
     def price(self, step: Step) -> Price:
         return Price(self._seconds(step), self._seconds(step))
+
+    def joules(self, step: Step) -> Joules:
+        return Joules()
 
 
 def timed(scenario: kelisim.Scenario, seconds: Callable[[int, Step], float]) -> Deployment:
