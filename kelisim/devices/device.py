@@ -254,11 +254,10 @@ class Device(Entry):
         changed = {*super().changed_keys(), *self._stated} - set(self.derived_keys())
         return [key for key in type(self).model_fields if key in changed]
 
-    @property
-    def borrows_its_price(self) -> bool:
-        """It is not what its price was asked for."""
+    def borrows(self, key: str) -> bool:
+        """Whether it keeps its base's `price` or `rent`, though it is another device."""
         changed = set(self.changed_keys())
-        return bool(changed & _PRICED) and not changed & {"price", "rent"}
+        return bool(changed & _PRICED) and key not in changed
 
     @property
     def compiled(self) -> bool:

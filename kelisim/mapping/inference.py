@@ -251,14 +251,16 @@ class StageCosts:
         compute_s *= self._mean_slowdown
         return Price(paced_s + tp_s + host_s, compute_s, tp_s, host_s, paced_s - compute_s)
 
-    def joules(self, step: Step) -> Joules:
+    def joules(self, step: Step, *, attention: bool = True) -> Joules:
         """What the mean rank spends on a step, above idle."""
         joules = Joules()
         for each in step.passes[: self._passes(step)]:
             for part, count in self._counts[each.draft].items():
                 size = each.logits if part == "head" else each.tokens
                 joules = joules.plus(self.part_joules(each.draft, part, size), count)
-            for local, heads, _, queries, keys, pairs, seconds in each.launches:
+            for local, heads, _, queries, keys, pairs, seconds in (
+                each.launches if attention else ()
+            ):
                 spent = self.attention_joules(
                     each.draft, local, heads, queries, keys, pairs, seconds
                 )

@@ -8,6 +8,7 @@ from kelisim.scenario.scenario import Scenario
 _REACH = 2
 """A size counts as validated up to this factor beyond the measured ones."""
 _FEWEST_RUNS = 5
+_RATES = ("peak", "memory_bandwidth", "sram")
 
 
 def sizes(scenario: Scenario) -> dict[str, float]:
@@ -92,7 +93,7 @@ def _outside(scenario: Scenario) -> Iterator[str]:
     assert validation
     if device.name not in validation.runs:
         yield device.name
-    elif any(key.startswith(("peak", "memory_bandwidth", "sram")) for key in device.changed_keys()):
+    elif device.scaling or any(key.startswith(_RATES) for key in device.changed_keys()):
         yield f"a changed {device.name}"
     for key, size in sizes(scenario).items():
         least, most = validation.ranges.get(key, (size, size))

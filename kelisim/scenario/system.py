@@ -223,12 +223,14 @@ class System(Section):
         """What is wrong with its prices."""
         device, rented = self.device, self.costs.basis == "rented"
         changed = device.changed_keys()
-        if device.borrows_its_price:
-            key, usd = ("rent", device.rent or 0) if rented else ("price", device.price)
+        key, usd = ("rent", device.rent or 0) if rented else ("price", device.price)
+        if device.borrows(key):
             whose = f"the {key} of {device.base}" if device.base else f"the default {key}"
             yield (
                 f"the cost is only a guess: this device keeps {whose}, "
                 f"{units.format_money(usd)}. Give system.device.{key}."
+            ) + f" Its energy rests on {units.format_power(device.power)}." * (
+                "peak_flops" in changed and "power" not in changed
             )
         unpaid = {
             "device.price": rented and "price" in changed and "rent" not in changed,

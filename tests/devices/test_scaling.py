@@ -104,6 +104,12 @@ def test_a_changed_device_keeps_its_price_with_a_warning():
     assert changed("h100-sxm", logic_node="n2").price == Device.named("h100-sxm").price
     assert warned(logic_node="n2") and warned(memory_bandwidth="6 TB/s")
     assert not warned(logic_node="n2", price="$50k") and not warned()
+    assert warned(logic_node="n2", rent=5)  # an owner pays the price
+
+
+def test_a_derived_device_is_outside_what_was_validated():
+    derived = kelisim.estimate(small(system__device={"base": "h100-sxm", "logic_node": "n2"}))
+    assert any("a changed h100-sxm" in warning for warning in derived.warnings)
 
 
 def test_a_users_own_device_whose_memory_is_sram_has_no_dram():

@@ -35,9 +35,7 @@ def light(scenario):
 def test_energy_is_the_integral_of_a_power_between_idle_and_peak(scenario):
     result = kelisim.simulate(scenario)
     power, equipment = power_of(result), Equipment(scenario.system)
-    # Serving holds attention to the power limit step by step in one, and in the mean in the other.
-    near = 1e-4 if scenario.inference else 1e-6
-    assert np.diff(power.time_s) @ power.value[:-1] == pytest.approx(result.energy_j, rel=near)
+    assert np.diff(power.time_s) @ power.value[:-1] == pytest.approx(result.energy_j, rel=1e-6)
     assert sum(result.energy_by_part_j.values()) == pytest.approx(result.energy_j)
     assert list(result.energy_by_part_j) == ["compute", "memory", "network", "host", "facility"]
     assert equipment.idle_w * (1 - 1e-9) <= power.value.min()

@@ -14,6 +14,7 @@ from kelisim.analysis.figures import (
     LinkUse,
     TrafficTime,
 )
+from kelisim.analysis.serving.energy import attention_joules
 from kelisim.analysis.usage import shape_of
 from kelisim.devices.kernels import KernelCost
 from kelisim.devices.power import Joules
@@ -155,11 +156,8 @@ class Usage:
                 joules = joules.plus(joules_of(call.kernel), count * self._weight)
         for costs, tallies in self._tallies.items():
             for tally in tallies:
-                for key, (_, *sums) in tally.attention.items():
-                    _, draft, local, _ = key
-                    if draft < len(costs.parts):
-                        spent = costs.attention_joules(draft, local, tally.heads[key], *sums)
-                        joules = joules.plus(spent, self._weight)
+                for spent in attention_joules(costs, tally).values():
+                    joules = joules.plus(spent, self._weight)
         return joules
 
     def collectives(self) -> list[CollectiveUse]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from kelisim.analysis.energy import Meter
 from kelisim.analysis.labels import kernel_label, microseconds
+from kelisim.analysis.serving.energy import spells
 from kelisim.analysis.slices import Slices, lanes
 from kelisim.analysis.tracks import (
     Argument,
@@ -80,16 +81,11 @@ class _View:
         if requests := self._requests():
             groups.append(Group("requests", requests))
         if self._start_s < (end_s := min(self._end_s, self._served.total_s)):
-            power = Meter(self._deployment.scenario).counter(self._spells(), (self._start_s, end_s))
+            power = Meter(self._deployment.scenario).counter(
+                spells(self._served), (self._start_s, end_s)
+            )
             groups.append(Group("whole system", [], [power]))
         return TraceView(self._deployment.scenario.title, groups, self._arrows, self._warnings)
-
-    def _spells(self) -> Iterator[tuple[float, float, float]]:
-        stages = [stage for replica in self._served.replicas for stage in replica.stages]
-        for stage in stages:
-            for step in stage.kept:
-                joules = stage.costs.joules(self._deployment.steps.of(step.mix))
-                yield step.start_s, step.end_s, joules.total / len(stages)
 
     def _replica(self, index: int, replica: ReplicaLine) -> Iterator[Group]:
         before: dict[int, tuple[Track, int]] = {}

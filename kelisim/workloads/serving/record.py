@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kelisim.devices.kernels import Heads
-from kelisim.mapping.inference import Mix, Price, StageCosts, Step
+from kelisim.mapping.inference import Launch, Mix, Price, StageCosts, Step
 from kelisim.scenario.inference_load import Load
 from kelisim.scenario.requests import Floats, Ints
 from kelisim.workloads.serving.spell import summed
@@ -50,6 +50,14 @@ class Ledger:
         self.reasons = [""]
 
 
+AttentionKind = tuple[bool, bool, bool, bool]
+"""In a step with prompts, of the draft, within a window, and against latents."""
+
+
+def kind_of(prompts: bool, draft: bool, launch: Launch) -> AttentionKind:
+    return prompts, draft, launch.local, launch.heads.qk_dim == launch.heads.kv_values_per_token
+
+
 class Tally:
     """How often a replica ran passes of each size, by whether their step held prompts."""
 
@@ -57,17 +65,18 @@ class Tally:
         self.tokens: dict[tuple[bool, bool, int], int] = defaultdict(int)
         """By prompts, draft and tokens."""
         self.logits: dict[tuple[bool, bool, int], int] = defaultdict(int)
-        self.attention: dict[tuple[bool, bool, bool, bool], list[float]] = {}
-        """Calls, and their queries, keys, pairs and seconds; by prompts, draft, window and form."""
-        self.heads: dict[tuple[bool, bool, bool, bool], Heads] = {}
+        self.attention: dict[AttentionKind, list[float]] = {}
+        """Calls, and their queries, keys, pairs and seconds."""
+        self.heads: dict[AttentionKind, Heads] = {}
 
     def add(self, step: Step, prompts: bool, steps: int = 1) -> None:
         """More `steps` than one are a spell."""
         for draft, tokens, logits, _, launches, _ in step.passes:
             self.tokens[prompts, draft, tokens] += steps
             self.logits[prompts, draft, logits] += steps
-            for local, heads, _, queries, keys, pairs, seconds in launches:
-                key = prompts, draft, local, heads.qk_dim == heads.kv_values_per_token
+            for launch in launches:
+                _, heads, _, queries, keys, pairs, seconds = launch
+                key = kind_of(prompts, draft, launch)
                 sums = self.attention.get(key)
                 if sums is None:
                     sums = self.attention[key] = [0.0] * 5
