@@ -25,8 +25,7 @@ class Pcie:
         switch, per_node = spec.pcie_switch, spec.devices_per_node
         self._below = switch.devices if switch else per_node
         self._switches = ceil(per_node / self._below)
-        device_nic_rate = spec.nic.bandwidth * max(1, spec.nics_per_node / per_node)
-        self.carries_nics = not spec.nic.gpu_direct or device_nic_rate <= spec.host_bandwidth
+        self.carries_nics = not spec.nics_bypass_pcie
         efficiency = switch.efficiency if switch else _HOST_LINK_EFFICIENCY
         grade = Grade(
             "pcie",

@@ -36,6 +36,12 @@ class FabricSpec:
     def nics_per_node(self) -> int:
         return self.nic.per_node or self.devices_per_node
 
+    @property
+    def nics_bypass_pcie(self) -> bool:
+        """NICs that are faster than a device's host link cannot be behind it."""
+        rate = self.nic.bandwidth * max(1, self.nics_per_node / self.devices_per_node)
+        return self.nic.gpu_direct and rate > self.host_bandwidth
+
     def achieved(self, efficiency: float) -> float:
         """The share of a link's rate that collectives get, given the link's own efficiency."""
         return 1.0 if self.lossless else efficiency * self.efficiency

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from kelisim.scenario.scenario import Scenario
+from kelisim.units import format_bandwidth
 
 _REACH = 2
 """A size counts as validated up to this factor beyond the measured ones."""
@@ -28,6 +29,7 @@ def features(scenario: Scenario) -> Iterator[str]:
         "experts": model.experts,
         "latent attention": model.latent,
         "cp": parallel.cp > 1,
+        "a power cap": scenario.system.power_cap,
     }
     if training := scenario.training:
         schedule = training.schedule if isinstance(training.schedule, str) else "an own schedule"
@@ -79,12 +81,31 @@ def caveats(scenario: Scenario) -> Iterator[str]:
             f"{device.name} is not validated: no kernel timings stand behind it, so it starts from "
             f"the efficiencies of {device.inherits_from}."
         )
+    yield from _hardware_caveats(scenario)
     if stack.validation is None:
         yield f"{stack.name} is not validated: no measured runs stand behind its constants."
     elif outside := list(_outside(scenario)):
         yield (
             f"outside what {stack.name} was validated on, so the error may be larger than "
             f"expected: {', '.join(outside)}."
+        )
+
+
+def _hardware_caveats(scenario: Scenario) -> Iterator[str]:
+    device, spec = scenario.system.device, scenario.fabric_spec()
+    # Ports that are on the chip have no price of their own.
+    if spec.nodes > 1 and spec.nics_bypass_pcie and spec.nic.price:
+        yield (
+            f"the NICs are faster than the device's host link of "
+            f"{format_bandwidth(spec.host_bandwidth)}, so they are taken to have ports of their "
+            "own on it. Behind PCIe they would be no faster than that link."
+        )
+    if device.scaling and {*device.changed_keys()} & {"power", "die_area", "logic_node"} == {
+        "power"
+    }:
+        yield (
+            "system.device.power builds another chip for that budget. To limit this one, "
+            "use system.power_cap."
         )
 
 

@@ -44,7 +44,7 @@ class Equipment:
             Item("ssd", "host", drive_w / ssd.devices, ssd.price / ssd.devices),
             Item("chassis", "host", 0.0, _CHASSIS_USD),
         ]
-        if min(system.devices, system.devices_per_node) > 1:
+        if system.devices_per_node > 1:
             items.append(Item("scale_up", "network", system.scale_up.power, system.scale_up.price))
         if switch := system.pcie_switch:
             share = 1 / switch.devices

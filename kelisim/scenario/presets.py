@@ -17,11 +17,14 @@ class Preset(Entry):
     )
 
     def under(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Figures change the preset's part; a name, a `base` or another `kind` replaces it."""
+        """Figures change the preset's part; another name, `base` or `kind` replaces it."""
         system = dict(self.system)
         for key, value in given.items():
-            own, naming = system.get(key), "kind" if key == "topology" else "base"
-            if own is not None and isinstance(value, Mapping) and naming not in value:
-                value = merged({naming: own} if isinstance(own, str) else own, value)
-            system[key] = value
+            own: Any = system.get(key)
+            naming = "kind" if key == "topology" else "base"
+            figures = {naming: own} if isinstance(own, str) else own
+            changes = {naming: value} if isinstance(value, str) else value
+            both = isinstance(figures, Mapping) and isinstance(changes, Mapping)
+            same = both and changes.get(naming) in (None, figures.get(naming))
+            system[key] = merged(figures, changes) if same else value
         return system

@@ -110,3 +110,22 @@ def test_every_part_has_its_source_and_says_what_it_was_validated_on():
     assert "gemm" in validated["h100-sxm"] and "runs" in validated["mi300x"]
     assert "nccl-tests" in validated["connectx-7"]
     assert validated["hbm4"] == validated["pm1733"] == validated["connectx-8"] == ""
+
+
+def test_naming_a_presets_own_device_keeps_what_the_preset_says_of_it():
+    for device in ("h100-sxm", {"base": "h100-sxm", "memory_capacity": "40 GiB"}):
+        system = small(system={"preset": "azure-nd-h100-v5", "device": device}).system
+        assert system.device.rent == 12.3
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"system__nic": "connectx-8", "parallel__dp": 16}, "faster than the device's host link"),
+        ({"system__device__power": 350}, "use system.power_cap"),
+        ({"system__power_cap": 350}, "a power cap"),
+    ],
+)
+def test_hardware_that_could_mislead_draws_a_warning(changes, words):
+    assert any(words in warning for warning in kelisim.estimate(small(**changes)).warnings)
+    assert not any(words in w for w in kelisim.estimate(small(parallel__dp=16)).warnings)

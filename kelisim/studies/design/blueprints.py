@@ -148,7 +148,8 @@ def _power_caps(system: System, _: Catalog) -> Changes:
 def _nics(system: System, catalog: Catalog) -> Changes:
     """Ports on a chip have no price, and can be neither bought nor replaced."""
     for name in catalog.names(Nic) if system.nic.price else ():
-        if name != system.nic.name and Nic.named(name, catalog).price:
+        nic = Nic.named(name, catalog)
+        if name != system.nic.name and nic.price and nic.bandwidth <= system.device.host_bandwidth:
             count = {"per_node": system.nic.per_node} if system.nic.per_node else {}
             yield name, {"system.nic": {"base": name, **count}}
 
