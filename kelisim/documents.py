@@ -109,7 +109,7 @@ def _not_found(path: Path) -> str:
 def read_document(path: Path) -> Any:
     """The values in a YAML, JSON or TOML file, which its ending tells apart. Keys are lowered."""
     text = unfenced(read_text(path, MOST_DOCUMENT_BYTES)).translate(_ODD_SPACES)
-    parse = {".json": _parse_json, ".toml": _parse_toml}.get(path.suffix.lower(), _parse_yaml_file)
+    parse = {".json": parse_json, ".toml": _parse_toml}.get(path.suffix.lower(), _parse_yaml_file)
     try:
         if not text.strip():
             raise ScenarioError("is empty. Check that it was saved whole.")
@@ -269,7 +269,7 @@ def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def _parse_json(text: str) -> Any:
+def parse_json(text: str) -> Any:
     try:
         return json.loads(text, object_pairs_hook=_unique)
     except ScenarioError:

@@ -1,7 +1,8 @@
 """The building blocks of every type that users fill in, and their errors in plain words."""
 
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Self, get_args
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Generic, Self, TypeVar, cast, get_args
 
 from pydantic import (
     BaseModel,
@@ -20,8 +21,24 @@ from kelisim.errors import ScenarioError, echo, unknown
 _SMALLEST, _LARGEST = 1e-15, 1e30
 _LARGEST_COUNT = 2**53
 
+_Value = TypeVar("_Value")
 
-def quantity(dimension: units.Dimension, *, zero: bool = False) -> BeforeValidator:
+
+@dataclass(frozen=True)
+class Reader(BeforeValidator, Generic[_Value]):
+    """Reads what a user gave for a field, in its annotation; or for an argument, by `read`."""
+
+    dimension: units.Dimension | None = field(default=None, compare=False)
+    """Of a quantity: the units that it may be written in."""
+
+    def read(self, value: object, key: str = "") -> _Value:
+        try:
+            return cast("Callable[[object], _Value]", self.func)(value)
+        except ScenarioError as error:
+            raise error.under(key) from None
+
+
+def quantity(dimension: units.Dimension, *, zero: bool = False) -> Reader[float]:
     """Reads a positive quantity, or with `zero` one that is not negative."""
 
     def read(value: object) -> float:
@@ -33,10 +50,10 @@ def quantity(dimension: units.Dimension, *, zero: bool = False) -> BeforeValidat
             raise ScenarioError(f"{echo(value)} is outside {_SMALLEST:g} to {_LARGEST:g}.")
         return number
 
-    return BeforeValidator(read)
+    return Reader(read, dimension=dimension)
 
 
-def whole(least: int, most: int = _LARGEST_COUNT) -> BeforeValidator:
+def whole(least: int, most: int = _LARGEST_COUNT) -> Reader[int]:
     """Reads a whole number within bounds; `1e6` is one, `true` and `1.5` are not."""
 
     def read(value: object) -> int:
@@ -49,10 +66,10 @@ def whole(least: int, most: int = _LARGEST_COUNT) -> BeforeValidator:
             raise ScenarioError(f"{echo(value)} is past the limit of {most:,}.")
         return int(number)
 
-    return BeforeValidator(read)
+    return Reader(read)
 
 
-def between(least: float, most: float) -> BeforeValidator:
+def between(least: float, most: float) -> Reader[float]:
     """Reads a number within bounds, both included."""
 
     def read(value: object) -> float:
@@ -61,10 +78,26 @@ def between(least: float, most: float) -> BeforeValidator:
             raise ScenarioError(f"{echo(value)} must be between {least:g} and {most:g}.")
         return number
 
-    return BeforeValidator(read)
+    return Reader(read)
 
 
-def one_of(literal: Any, what: str) -> BeforeValidator:
+def share_or_percent(least: float = 0, most: float = _LARGEST) -> Reader[float]:
+    """Reads `0.02` or `2%`."""
+    bounds = f"from {least:g} to {most:g}" if most < _LARGEST else f"of {least:g} or more"
+
+    def read(value: object) -> float:
+        percent = isinstance(value, str) and value.strip().endswith("%")
+        number, scale = (str(value).strip().removesuffix("%"), 100) if percent else (value, 1)
+        try:
+            return between(least * scale, most * scale).read(number) / scale
+        except ScenarioError:
+            problem = f"{echo(value)} must be a share {bounds}, like 0.02 or 2%."
+            raise ScenarioError(problem) from None
+
+    return Reader(read)
+
+
+def one_of(literal: Any, what: str) -> Reader[str]:
     """Reads one of a `Literal`'s words, in any letter case."""
     words = get_args(literal)
 
@@ -76,7 +109,7 @@ def one_of(literal: Any, what: str) -> BeforeValidator:
             raise ScenarioError(unknown(what, value, words))
         return word
 
-    return BeforeValidator(read)
+    return Reader(read)
 
 
 def _read_flag(value: object) -> object:
@@ -119,7 +152,7 @@ class Section(BaseModel):
         try:
             return cls.model_validate(given, context=context)
         except ValidationError as error:
-            raise _in_plain_words(error.errors()[0]) from None
+            raise in_plain_words(error.errors()[0]) from None
 
     def was_given(self, key: str) -> bool:
         return key in self.model_fields_set
@@ -147,7 +180,8 @@ _EXPECTED = {
 }
 
 
-def _in_plain_words(error: ErrorDetails) -> ScenarioError:
+def in_plain_words(error: ErrorDetails) -> ScenarioError:
+    """One of pydantic's errors, as users should see it."""
     key = ".".join(str(part) for part in error["loc"] if part != "[key]")
     cause = error.get("ctx", {}).get("error")
     if isinstance(cause, ScenarioError):

@@ -7,10 +7,11 @@ from typing import Any
 
 from kelisim.api.runs import loaded
 from kelisim.collector import collection_paused
-from kelisim.errors import ScenarioError, echo
+from kelisim.errors import ScenarioError
 from kelisim.importers.profiler import read_traces, trace_files
 from kelisim.run.outcome import Options, Progress, plain
 from kelisim.scenario.loading import Source
+from kelisim.schema import whole
 from kelisim.studies.inspection import Findings, inspect_traces
 
 _MOST_STEPS = 1_000_000
@@ -48,8 +49,7 @@ def inspect(
 
     `steps` is how many of the scenario's steps the traces hold, if their own marks do not say.
     """
-    if steps is not None and (type(steps) is not int or not 1 <= steps <= _MOST_STEPS):
-        raise ScenarioError(f"{echo(steps)} must be from 1 to {_MOST_STEPS:,}.", "steps")
+    steps = None if steps is None else whole(1, _MOST_STEPS).read(steps, "steps")
     if scenario is None and not fold:
         raise ScenarioError("this shapes a prediction. Give a scenario.", "fold")
     described = None if scenario is None else loaded(scenario)

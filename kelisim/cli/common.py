@@ -43,10 +43,7 @@ def read_option(option: str, text: str, dimension: Dimension, *, zero: bool = Fa
     """An option's quantity, which is positive unless `zero` allows that too."""
     from kelisim.schema import quantity
 
-    try:
-        return float(quantity(dimension, zero=zero).func(text))  # type: ignore[call-arg]
-    except ScenarioError as error:
-        raise error.under(option) from None
+    return quantity(dimension, zero=zero).read(text, option)
 
 
 def report(

@@ -9,10 +9,9 @@ from collections.abc import Iterable, Iterator
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from pydantic import BeforeValidator, PlainValidator
+from pydantic import PlainValidator
 from pydantic.fields import FieldInfo
 
-from kelisim import units
 from kelisim.catalog import SHIPPED, Catalog, Entry
 from kelisim.errors import ScenarioError
 from kelisim.models.shape import Model
@@ -22,7 +21,7 @@ from kelisim.scenario.parallel import Parallel
 from kelisim.scenario.scenario import Scenario
 from kelisim.scenario.training import Offload, Training
 from kelisim.schedules.pipeline import KINDS
-from kelisim.schema import Section
+from kelisim.schema import Reader, Section
 
 Schema = dict[str, Any]
 
@@ -136,18 +135,17 @@ def _words(words: Iterable[str]) -> list[Schema]:
 
 def _numbers(kind: type, validators: Iterable[Any]) -> Iterator[Schema]:
     """A field's reader is asked what it takes, so that the two cannot disagree."""
-    readers: list[Any] = [each.func for each in validators if isinstance(each, BeforeValidator)]
+    readers = [each for each in validators if isinstance(each, Reader)]
 
     def takes(value: object) -> bool:
         try:
-            return all(read(value) is not None for read in readers or [units.NUMBER.read])
+            return all(each.read(value) is not None for each in readers)
         except ScenarioError:
             return False
 
     least = {} if takes(-1) else {"minimum" if takes(0) else "exclusiveMinimum": 0}
     yield {"type": "integer" if kind is int else "number"} | least
-    every = (each for each in vars(units).values() if isinstance(each, units.Dimension))
-    dimensions = [each for each in every if any(takes(f"1 {unit}") for unit in [*each.units][-1:])]
+    dimensions = [each.dimension for each in readers if each.dimension]
     signs = (each.sign for each in dimensions if each.sign)
     endings = (unit for each in dimensions for unit in each.units)
     yield _TEXT | {"pattern": rf"^{_optional(signs)}{_NUMBER}\s*{_optional(endings)}$"}

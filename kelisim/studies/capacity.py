@@ -18,8 +18,10 @@ from kelisim.scenario.inference_load import draw_load
 from kelisim.scenario.inference_rules import idle_settings
 from kelisim.scenario.loading import load
 from kelisim.scenario.scenario import Scenario
+from kelisim.schema import whole
 from kelisim.workloads.serving.cluster import serve
 
+_MOST_SEEDS = 100
 _RESOLUTION = 1.02
 _FIRST_STRIDE = 1.1
 # At this many requests in the time that one takes, they almost never meet.
@@ -71,8 +73,7 @@ def capacity(scenario: Scenario, seeds: int = 3, progress: Progress | None = Non
             "inference.slo",
             scenario.origin.file,
         )
-    if not 1 <= seeds <= 100:
-        raise ScenarioError(f"{seeds} must be from 1 to 100.", "seeds")
+    seeds = whole(1, _MOST_SEEDS).read(seeds, "seeds")
     loads = dict.fromkeys(("inference.batch", "inference.concurrency", "inference.speedup"))
     scenario = load(scenario, loads | {"inference.rate": job.rate or 1})
     search = _Search(Deployment(scenario), job.slo, progress, seeds)

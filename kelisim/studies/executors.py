@@ -11,7 +11,8 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from kelisim.errors import ScenarioError, echo
+from kelisim.errors import ScenarioError
+from kelisim.schema import whole
 
 if TYPE_CHECKING:
     from concurrent.futures import ProcessPoolExecutor
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
-MOST_JOBS = 1024
+_MOST_JOBS = 1024
 _MOST_IN_FLIGHT = 4096
 
 
@@ -29,8 +30,7 @@ def open_executor(jobs: int | None = None, scheduler: str | None = None) -> Iter
 
     One job runs in this process. Leaving the block abandons the work that has not finished.
     """
-    if jobs is not None and not (isinstance(jobs, int) and 1 <= jobs <= MOST_JOBS):
-        raise ScenarioError(f"{echo(jobs)} must be a whole number from 1 to {MOST_JOBS}.", "jobs")
+    jobs = None if jobs is None else whole(1, _MOST_JOBS).read(jobs, "jobs")
     if scheduler is not None:
         if jobs is not None:
             raise ScenarioError("a cluster has its own workers. Leave this out.", "jobs")

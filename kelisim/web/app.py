@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 
 from kelisim.errors import ScenarioError, unknown
 from kelisim.export.report.page import assets
-from kelisim.schema import _in_plain_words
+from kelisim.schema import in_plain_words
 from kelisim.web.confinement import Fault
 from kelisim.web.guards import Guards
 from kelisim.web.messages import JOB_KINDS, Problem
@@ -96,4 +96,4 @@ def _as_scenario_error(fault: Any) -> ScenarioError:
         return ScenarioError(unknown("kind", fault["input"].get("kind"), JOB_KINDS), "kind")
     if key and key[0] in JOB_KINDS:  # pydantic puts a job's kind before its keys
         del key[0]
-    return _in_plain_words(fault | {"loc": key})
+    return in_plain_words(fault | {"loc": key})

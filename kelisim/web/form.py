@@ -1,11 +1,9 @@
 """The form, worked out from the scenario's types and the catalogue, so that it has every key."""
 
-import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args, get_origin
 
-from pydantic import BeforeValidator
 from pydantic.fields import FieldInfo
 
 from kelisim import units
@@ -13,8 +11,8 @@ from kelisim.catalog import Catalog, Entry
 from kelisim.scenario.catalog_files import KINDS
 from kelisim.scenario.scenario import Scenario
 from kelisim.schedules import pipeline
-from kelisim.schema import Section
-from kelisim.studies.lifetime.plan import _IN_SECONDS, Plan
+from kelisim.schema import Reader, Section
+from kelisim.studies.lifetime.plan import Plan
 from kelisim.web import yaml_text
 from kelisim.web.drafts import shorthand
 
@@ -64,11 +62,6 @@ _WORDS = {word: word.upper() for word in _CAPITALS.split()} | {
     "pcie": "PCIe",
     "zero": "ZeRO",
 }
-_PLAN_TIME = units.Dimension(
-    "a length of time",
-    "30 min or 90 days",
-    {unit: units.TIME.units[unit] for unit in ("s", "min", "h", "days", "years")},
-)
 _FORMATS: dict[str, Callable[[float], str]] = {
     units.SIZE.name: units.format_memory,
     units.BANDWIDTH.name: units.format_bandwidth,
@@ -192,14 +185,10 @@ def _entries(kind: type[Entry], catalog: Catalog) -> list[Choice]:
 
 
 def _dimension(info: FieldInfo) -> units.Dimension | None:
-    """That of the `schema.quantity` which reads this field, if it has units."""
+    """That of this field's reader, if it has units."""
     for part in (*info.metadata, *_parts(info.annotation)):
-        if isinstance(part, BeforeValidator) and inspect.isfunction(part.func):
-            dimension = inspect.getclosurevars(part.func).nonlocals.get("dimension")
-            if isinstance(dimension, units.Dimension) and dimension.units:
-                return dimension
-        if part is _IN_SECONDS:
-            return _PLAN_TIME
+        if isinstance(part, Reader) and part.dimension and part.dimension.units:
+            return part.dimension
     return None
 
 

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from kelisim.documents import MOST_DOCUMENT_BYTES, _parse_json, check_size, too_deep
+from kelisim.documents import MOST_DOCUMENT_BYTES, check_size, parse_json, too_deep
 from kelisim.errors import ScenarioError
 from kelisim.units import format_bytes
 
@@ -14,7 +14,7 @@ _ENCODER = json.JSONEncoder(allow_nan=False, ensure_ascii=False)
 def read_json(data: bytes) -> Any:
     """Under the rules for a scenario file: no key twice, and nothing nested too deep."""
     try:
-        return as_json_value(_parse_json(data.decode("utf-8-sig")))
+        return as_json_value(parse_json(data.decode("utf-8-sig")))
     except UnicodeDecodeError:
         raise ScenarioError("is not text. Send JSON in UTF-8.") from None
     except RecursionError:

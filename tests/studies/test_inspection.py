@@ -242,7 +242,7 @@ def test_the_command_keeps_its_inputs_and_ignores_no_option(tmp_path):
     for extra, message in [
         (["--trace", folder / "host0.pt.trace.json"], "one of the inputs"),
         (["--set", "parallel.tp=2"], "Add --scenario"),
-        (["--steps", "0"], "steps: 0 must be from 1"),
+        (["--steps", "0"], "steps: 0 must be at least 1"),
         ([folder / "missing"], "no such file"),
     ]:
         ran = command("inspect", folder, *extra)

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from typing import Self
 
 from kelisim import units
-from kelisim.errors import ScenarioError
 from kelisim.scenario.equipment import Equipment
 from kelisim.scenario.system import MOST_DEVICES, System
 from kelisim.schema import quantity
 
-Amount = float | str | None
+_Amount = float | str | None
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Allowance:
     """Of the accelerators."""
 
     @classmethod
-    def read(cls, money: Amount, power: Amount, transistors: Amount) -> Self:
+    def read(cls, money: _Amount, power: _Amount, transistors: _Amount) -> Self:
         return cls(
             _read("money", money, units.MONEY),
             _read("power", power, units.POWER),
@@ -49,8 +48,5 @@ class Allowance:
         return bisect_left(range(1, MOST_DEVICES + 1), True, key=is_too_many)
 
 
-def _read(key: str, amount: Amount, dimension: units.Dimension) -> float | None:
-    try:
-        return None if amount is None else float(quantity(dimension).func(amount))  # type: ignore[call-arg]
-    except ScenarioError as error:
-        raise error.under(key) from None
+def _read(key: str, amount: _Amount, dimension: units.Dimension) -> float | None:
+    return None if amount is None else quantity(dimension).read(amount, key)

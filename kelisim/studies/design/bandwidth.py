@@ -11,7 +11,7 @@ from kelisim.scenario.scenario import Scenario
 from kelisim.scenario.training import Training
 from kelisim.studies.design.edge import Dial
 from kelisim.studies.design.links import LEAST_BANDWIDTH, UNLIMITED, Link, links_asked
-from kelisim.studies.design.probe import Played, Probe, Settings, probed, read_share
+from kelisim.studies.design.probe import SMALL_SHARE, Played, Probe, Settings, probed
 from kelisim.studies.executors import as_finished
 from kelisim.units import format_time
 
@@ -96,7 +96,7 @@ def bandwidths(
     executor: Executor,
     progress: Progress | None = None,
 ) -> Bandwidths:
-    tolerance = read_share(tolerance, "tolerance")
+    tolerance = SMALL_SHARE.read(tolerance, "tolerance")
     probe, own = probed(scenario, metric)
     links = links_asked(own, link)
     questions = [_Question(probe, each, tolerance) for each in links]

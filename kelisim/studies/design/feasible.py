@@ -5,7 +5,6 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kelisim.errors import ScenarioError
 from kelisim.run.outcome import FORMAT, Progress
 from kelisim.scenario.scenario import Scenario
 from kelisim.schema import quantity
@@ -76,7 +75,7 @@ def region(
     executor: Executor,
     progress: Progress | None = None,
 ) -> Region:
-    target_s = None if target is None else _read_target(target)
+    target_s = None if target is None else quantity(TIME).read(target, "target")
     probe, own = probed(scenario, metric)
     link = links_asked(own, link_name, ("nic", "scale-up"))[0]
     assert link.bandwidth
@@ -105,13 +104,6 @@ def region(
     )
     answer.warnings.extend([*_caveats(answer), *link.caveats(), *own.warnings])
     return answer
-
-
-def _read_target(target: float | str) -> float:
-    try:
-        return float(quantity(TIME).func(target))  # type: ignore[call-arg]
-    except ScenarioError as error:
-        raise error.under("target") from None
 
 
 def _edge(

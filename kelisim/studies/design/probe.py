@@ -10,13 +10,15 @@ from kelisim.run import job
 from kelisim.run.outcome import Options, Outcome
 from kelisim.scenario.loading import as_written, load
 from kelisim.scenario.scenario import Origin, Scenario
-from kelisim.schema import between
+from kelisim.schema import share_or_percent
 from kelisim.studies.figures import FIGURES
 
 Settings = dict[str, Any]
 """By dotted key, as `--set` takes them."""
 
-METRICS = ("total_s", *(name for name in FIGURES if name.startswith(("ttft", "tpot", "latency"))))
+_METRICS = ("total_s", *(name for name in FIGURES if name.startswith(("ttft", "tpot", "latency"))))
+SMALL_SHARE = share_or_percent(1e-4, 0.5)
+"""Reads a tolerance, or a step."""
 # A server picks these by the device's memory, and would then not be the same server.
 _FOLLOW_THE_DEVICE = ("max_batch", "max_batched_tokens")
 
@@ -42,8 +44,8 @@ class Probe:
 
 def probed(scenario: Scenario, metric: str | None) -> tuple[Probe, Outcome]:
     """With the scenario's own run."""
-    if metric is not None and metric not in METRICS:
-        raise ScenarioError(unknown("metric", metric, METRICS), "metric")
+    if metric is not None and metric not in _METRICS:
+        raise ScenarioError(unknown("metric", metric, _METRICS), "metric")
     if scenario.training and metric not in (None, "total_s"):
         raise ScenarioError("a training step has only its total_s. Leave this out.", "metric")
     job_settings = scenario.inference
@@ -75,15 +77,3 @@ def time_of(outcome: Outcome, metric: str) -> float:
 def rounded(value: float) -> float:
     """Every figure that is played can be typed."""
     return float(f"{value:.3g}")
-
-
-def read_share(given: object, key: str) -> float:
-    """`0.02` or `2%`."""
-    percent = isinstance(given, str) and given.strip().endswith("%")
-    number, scale = (str(given).strip().removesuffix("%"), 100) if percent else (given, 1)
-    try:
-        share: float = between(1e-4 * scale, 0.5 * scale).func(number) / scale  # type: ignore[call-arg]
-    except ScenarioError:
-        problem = f"{given!r:.60} must be a share from 0.0001 to 0.5, like 0.02 or 2%."
-        raise ScenarioError(problem, key) from None
-    return share

@@ -11,7 +11,7 @@ from kelisim.errors import ScenarioError
 from kelisim.run.outcome import FORMAT, Outcome, Progress
 from kelisim.scenario.scenario import Scenario
 from kelisim.studies.design.links import used_links
-from kelisim.studies.design.probe import Played, Probe, probed, read_share
+from kelisim.studies.design.probe import SMALL_SHARE, Played, Probe, probed
 from kelisim.studies.executors import as_finished
 
 _OF_ANY_DEVICE = (
@@ -71,7 +71,7 @@ def sensitivity(
     executor: Executor,
     progress: Progress | None = None,
 ) -> Sensitivity:
-    step = read_share(step, "step")
+    step = SMALL_SHARE.read(step, "step")
     probe, own = probed(scenario, metric)
     middle, values = probe.read(own), _values(own)
     changes = [

@@ -10,20 +10,26 @@ from kelisim import units
 from kelisim.errors import ScenarioError, echo, unknown
 from kelisim.scenario.scenario import Scenario
 from kelisim.scenario.system import MOST_DEVICES, Devices
-from kelisim.schema import Index, Positive, Section, Share, between, quantity, whole
+from kelisim.schema import Index, Positive, Reader, Section, Share, between, quantity, whole
 
 FORMAT = 1
 MOST_WORKLOADS = 100
 _LONGEST_LIFE_S = 100 * units.YEAR_S
 _MOST_PARTS_OF_A_DAY = 48
 _LONGEST_NAME = 80
+_LONG_TIME = units.Dimension(
+    "a length of time",
+    "30 min or 90 days",
+    {unit: units.TIME.units[unit] for unit in ("s", "min", "h", "days", "years")},
+)
+"""The units that a plan's times are shown in. Any other unit of time is read too."""
 
 
-def _time(*, zero: bool = False, most_s: float = _LONGEST_LIFE_S) -> BeforeValidator:
+def _time(*, zero: bool = False, most_s: float = _LONGEST_LIFE_S) -> Reader[float]:
     """Elsewhere a bare number is in seconds. Here `duration: 3` would hardly mean that."""
 
     def read(value: object) -> float:
-        seconds: float = quantity(units.TIME, zero=zero).func(value)  # type: ignore[call-arg]
+        seconds = quantity(units.TIME, zero=zero).read(value)
         if seconds and not str(value).strip()[-1].isalpha():
             raise ScenarioError(f"{echo(value)} needs a unit: s, min, h, days or years.")
         if seconds > most_s:
@@ -32,7 +38,7 @@ def _time(*, zero: bool = False, most_s: float = _LONGEST_LIFE_S) -> BeforeValid
             )
         return seconds
 
-    return BeforeValidator(read)
+    return Reader(read, dimension=_LONG_TIME)
 
 
 def _one_or_a_list(given: Any) -> Any:

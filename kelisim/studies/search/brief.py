@@ -83,10 +83,7 @@ def read_brief(origin: Origin, stated: frozenset[str], devices: int | None, only
             if limits.setdefault(short, [value]) != [value]:
                 raise ScenarioError("this is both set and limited. Keep one of the two.", key)
     if devices is not None:
-        try:
-            devices = whole(1, MOST_DEVICES).func(devices)  # type: ignore[call-arg]
-        except ScenarioError as error:
-            raise error.under("devices") from None
+        devices = whole(1, MOST_DEVICES).read(devices, "devices")
     if "system.devices" in stated:
         if devices not in (None, draft.system.devices):
             raise ScenarioError(f"this is not {devices}. Give the devices once.", "system.devices")

@@ -88,17 +88,12 @@ def search(
 
 
 def _prices(price: Price) -> dict[str | None, float | None]:
-    given: dict[str | None, float | None] = {}
     if price is None:
         return {None: None}
-    for device, usd in price.items() if isinstance(price, Mapping) else [(None, price)]:
-        try:
-            given[device] = between(1e-6, 1e6).func(usd)  # type: ignore[call-arg]
-        except ScenarioError as error:
-            raise error.under("price") from None
-    if not given:
+    pairs = price.items() if isinstance(price, Mapping) else [(None, price)]
+    if not pairs:
         raise ScenarioError(f"{echo(price)} names no device. Add one, or leave it out.", "price")
-    return given
+    return {device: between(1e-6, 1e6).read(usd, "price") for device, usd in pairs}
 
 
 def _cost(replica: Replica) -> float:

@@ -3,8 +3,9 @@
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING
 
-from kelisim.errors import ScenarioError, echo
+from kelisim.errors import ScenarioError
 from kelisim.run.outcome import Progress
+from kelisim.schema import whole
 from kelisim.studies.search.answer import STEPS, Search
 from kelisim.studies.search.brief import Brief
 
@@ -23,8 +24,7 @@ def search(
     *,
     with_frontier: bool = True,
 ) -> Search:
-    if not (isinstance(top, int) and 1 <= top <= MOST_PLANS):
-        raise ScenarioError(f"{echo(top)} must be a whole number from 1 to {MOST_PLANS}.", "top")
+    top = whole(1, MOST_PLANS).read(top, "top")
     try:
         if brief.draft.inference:
             from kelisim.studies.search import serving
@@ -41,7 +41,8 @@ def search(
 
             found = training.search(brief, top, executor, progress)
     except ScenarioError as error:
-        raise error.in_file(brief.origin.file) from None
+        of_an_argument = error.key == "price"
+        raise error.in_file("" if of_an_argument else brief.origin.file) from None
     if progress:
         progress(STEPS, STEPS)
     return found
