@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from kelisim.api.runs import loaded
 from kelisim.run.outcome import Progress
-from kelisim.scenario.loading import Overrides, Source, as_written, read_overrides
+from kelisim.scenario.catalog_files import CatalogFiles
+from kelisim.scenario.loading import Overrides, Source
 from kelisim.studies.executors import open_executor
 
 if TYPE_CHECKING:
@@ -73,6 +74,7 @@ def design_budget(
     scenario: Source,
     overrides: Overrides = (),
     *,
+    catalog: CatalogFiles = None,
     money: float | str | None = None,
     power: float | str | None = None,
     transistors: float | str | None = None,
@@ -88,10 +90,10 @@ def design_budget(
     """
     from kelisim.studies.design.allowance import Allowance
     from kelisim.studies.design.budget import best_systems
-    from kelisim.studies.search import brief
+    from kelisim.studies.search.brief import load_brief
 
-    changes, allowance = read_overrides(overrides), Allowance.read(money, power, transistors)
-    asked = brief.read_brief(as_written(scenario, changes), brief.stated_keys(changes), None, only)
+    allowance = Allowance.read(money, power, transistors)
+    asked = load_brief(scenario, overrides, catalog, None, only)
     names = [device] if isinstance(device, str) else device
     with open_executor(jobs) as executor:
         return best_systems(asked, allowance, names, executor, progress)

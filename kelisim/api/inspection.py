@@ -2,27 +2,24 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 from kelisim.api.runs import loaded
 from kelisim.collector import collection_paused
 from kelisim.errors import ScenarioError
 from kelisim.importers.profiler import read_traces, trace_files
-from kelisim.run.outcome import Options, Progress, plain
+from kelisim.run.outcome import Options, Progress
 from kelisim.scenario.loading import Source
 from kelisim.schema import whole
+from kelisim.studies.answer import Answer
 from kelisim.studies.inspection import Findings, inspect_traces
 
 _MOST_STEPS = 1_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Inspection(Findings):
+class Inspection(Findings, Answer):
     """The figures of some traces, as attributes; `to_dict` gives the JSON form."""
-
-    def to_dict(self) -> dict[str, Any]:
-        return {each.name: plain(getattr(self, each.name)) for each in fields(self) if each.repr}
 
     def write_trace(self, path: str | os.PathLike[str]) -> list[str]:
         """Write each rank above its prediction for Perfetto, and return any warnings.

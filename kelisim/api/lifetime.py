@@ -8,22 +8,23 @@ from kelisim.scenario.catalog_files import CatalogFiles
 from kelisim.scenario.loading import Overrides
 from kelisim.studies.lifetime import study
 from kelisim.studies.lifetime.answer import Lifespan
-from kelisim.studies.lifetime.loading import PlanSource, load_plan, named_files
-
-__all__ = ["Lifetime", "lifetime", "load_plan", "named_files"]
+from kelisim.studies.lifetime.loading import PlanSource, load_plan
 
 
 @dataclass(frozen=True, kw_only=True)
 class Lifetime(Lifespan):
     """The figures of a system's life, as attributes; `to_dict` gives the JSON form."""
 
-    def write_trace(self, path: str | os.PathLike[str], *, format: str | None = None) -> list[str]:
-        """Write the life for Perfetto, and return any warnings about what it leaves out."""
+    def write_trace(self, path: str | os.PathLike[str]) -> list[str]:
+        """Write the life for Perfetto, and return any warnings about what it leaves out.
+
+        The format follows the ending, `.pftrace` or `.json`, either with `.gz`.
+        """
         from kelisim.export.traces import write_trace
         from kelisim.studies.lifetime.view import lifetime_view
 
         view = lifetime_view(self)
-        write_trace(view, path, format)
+        write_trace(view, path)
         return list(view.warnings)
 
 

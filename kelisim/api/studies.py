@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from kelisim.api.runs import loaded
 from kelisim.errors import ScenarioError
 from kelisim.run.outcome import Outcome, Progress
-from kelisim.scenario.loading import Overrides, Source, as_written, read_overrides
+from kelisim.scenario.catalog_files import CatalogFiles
+from kelisim.scenario.loading import Overrides, Source, as_written
 
 if TYPE_CHECKING:
     from kelisim.studies.capacity import Capacity
@@ -28,6 +29,7 @@ def search(
     scenario: Source,
     overrides: Overrides = (),
     *,
+    catalog: CatalogFiles = None,
     devices: int | None = None,
     only: "Values" = (),
     top: int = 5,
@@ -42,12 +44,10 @@ def search(
     limits keys to some values. `price` is for a device-hour, or by the name of each device to try.
     """
     from kelisim.studies.executors import open_executor
-    from kelisim.studies.search import brief, study
+    from kelisim.studies.search import study
+    from kelisim.studies.search.brief import load_brief
 
-    changes = read_overrides(overrides)
-    asked = brief.read_brief(
-        as_written(scenario, changes), brief.stated_keys(changes), devices, only
-    )
+    asked = load_brief(scenario, overrides, catalog, devices, only)
     with open_executor(jobs, scheduler) as executor:
         return study.search(asked, top, executor, progress, price)
 
@@ -57,6 +57,7 @@ def sweep(
     vary: "Values",
     overrides: Overrides = (),
     *,
+    catalog: CatalogFiles = None,
     best_plan: bool = False,
     only: "Values" = (),
     output: str | os.PathLike[str] | None = None,
@@ -74,7 +75,9 @@ def sweep(
 
     if only and not best_plan:
         raise ScenarioError("this limits the search for a best plan. Ask for one too.", "only")
-    grid = study.grid_of(scenario, vary, overrides, only if best_plan else None)
+    grid = study.grid_of(
+        as_written(scenario, catalog=catalog), vary, overrides, only if best_plan else None
+    )
     with open_executor(jobs, scheduler) as executor:
         if output is None:
             return study.sweep(grid, executor, progress)

@@ -1,7 +1,6 @@
 """What the commands share: their options, and how they print."""
 
 import json
-import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,33 +16,57 @@ from kelisim.units import Dimension
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+
+def option(name: str, metavar: str, text: str, **more: Any) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, **more)
+
+
 ScenarioFile = Annotated[
     Path, typer.Argument(metavar="SCENARIO", help="A scenario in YAML, JSON or TOML.")
 ]
 Settings = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting: parallel.tp=4. Repeatable."),
+    list[str] | None, option("--set", "KEY=VALUE", "Change a setting: parallel.tp=4. Repeatable.")
 ]
 Catalogs = Annotated[
-    list[Path] | None,
-    typer.Option("--catalog", metavar="FILE", help="Add or change catalogue entries. Repeatable."),
+    list[Path] | None, option("--catalog", "FILE", "Add or change catalogue entries. Repeatable.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
 NoFold = Annotated[bool, typer.Option("--no-fold", help="Play every rank and kernel on its own.")]
 ReportFile = Annotated[
+    Path | None, option("--report", "FILE.html", "Draw it, in one page that works offline.")
+]
+TraceFile = Annotated[
     Path | None,
-    typer.Option("--report", metavar="FILE.html", help="Draw it, in one page that works offline."),
+    option("--trace", "FILE", "Write the timeline: .pftrace or .json, either with .gz."),
+]
+Only = Annotated[
+    list[str] | None, option("--only", "KEY=A,B", "Limit a searched key: tp=4,8. Repeatable.")
+]
+Jobs = Annotated[int | None, option("--jobs", "N", "Processes to use. Default: one for each core.")]
+Scheduler = Annotated[
+    str | None, option("--scheduler", "ADDRESS", "Use a Dask cluster: tcp://HOST:8786.")
 ]
 
 _QUIET_S = 1.0
 _LEAST_COLUMNS = 72
 
 
-def read_option(option: str, text: str, dimension: Dimension, *, zero: bool = False) -> float:
+def read_option(name: str, text: str, dimension: Dimension, *, zero: bool = False) -> float:
     """An option's quantity, which is positive unless `zero` allows that too."""
     from kelisim.schema import quantity
 
-    return quantity(dimension, zero=zero).read(text, option)
+    return quantity(dimension, zero=zero).read(text, name)
+
+
+@contextmanager
+def spelt_as_options(*arguments: str) -> Iterator[None]:
+    """An error about one of a function's arguments, and not about a key in a file, gets dashes."""
+    try:
+        yield
+    except ScenarioError as error:
+        if not error.file and error.key.partition(" ")[0] in arguments:
+            raise ScenarioError(error.problem, f"--{error.key}") from None
+        raise
 
 
 def report(
@@ -79,28 +102,6 @@ def _drawn(renderables: Iterable["RenderableType"]) -> str:
 
 def note(text: str) -> None:
     print(text, file=sys.stderr)
-
-
-def check_report(path: Path | None, *others: Path | None) -> None:
-    """Refuse `--report` before any long work. `others` are the command's inputs and outputs."""
-    if path:
-        from kelisim.export.report.page import check_target
-
-        if path.resolve() in [other.resolve() for other in others if other]:
-            problem = "the command also reads or writes this file. Give the report another name."
-            raise ScenarioError(problem, file=str(path))
-        check_target(path)
-
-
-def write_report(answer: object, path: Path | None, **choices: Any) -> None:
-    """What `--report` asks for, if it was given."""
-    if path:
-        from kelisim.api.reports import report_of
-        from kelisim.export.report.page import write_page
-
-        with progress_bar("Drawing the report") as progress:
-            write_page(report_of(answer, progress=progress, **choices), path)
-        note(f"Wrote {shlex.quote(str(path))}")
 
 
 @contextmanager

@@ -1,9 +1,6 @@
 """The commands that ask what hardware a goal needs."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -11,34 +8,28 @@ import kelisim
 from kelisim.cli.common import (
     AsJson,
     Catalogs,
+    Jobs,
+    Only,
     ReportFile,
     ScenarioFile,
     Settings,
-    check_report,
-    note,
+    option,
     progress_bar,
     report,
-    write_report,
+    spelt_as_options,
 )
-from kelisim.cli.studies import Only
-from kelisim.cli.workers import Jobs
-from kelisim.errors import ScenarioError
+from kelisim.cli.outputs import check_outputs, write_report, wrote
 
 app = typer.Typer(help="Find what hardware a goal needs.", no_args_is_help=True)
 
-_OPTIONS = (
+_ARGUMENTS = (
     *("link", "tolerance", "target", "step", "metric", "jobs"),
     *("money", "power", "transistors", "device", "only"),
 )
 
-
-def _option(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text)
-
-
-Metric = Annotated[
+_Metric = Annotated[
     str | None,
-    _option(
+    option(
         "--metric",
         "TIME",
         "Serving: the time that counts, like ttft_p99_s. "
@@ -51,12 +42,12 @@ Metric = Annotated[
 def bandwidth(
     scenario: ScenarioFile,
     link: Annotated[
-        str | None, _option("--link", "LINK", "nic, scale-up or offload. Default: each in use.")
+        str | None, option("--link", "LINK", "nic, scale-up or offload. Default: each in use.")
     ] = None,
     tolerance: Annotated[
-        str, _option("--tolerance", "SHARE", "Allowed over the time with no limit on the link.")
+        str, option("--tolerance", "SHARE", "Allowed over the time with no limit on the link.")
     ] = "2%",
-    metric: Metric = None,
+    metric: _Metric = None,
     report_file: ReportFile = None,
     settings: Settings = None,
     catalog: Catalogs = None,
@@ -67,7 +58,8 @@ def bandwidth(
     from kelisim.export import design_tables
 
     loaded = kelisim.load(scenario, settings or (), catalog=catalog)
-    with _asking(report_file, scenario) as progress:
+    check_outputs([scenario], report_file=report_file)
+    with spelt_as_options(*_ARGUMENTS), progress_bar("Playing") as progress:
         answer = kelisim.design_bandwidth(
             loaded, link=link, tolerance=tolerance, metric=metric, jobs=jobs, progress=progress
         )
@@ -79,12 +71,12 @@ def bandwidth(
 def feasible(
     scenario: ScenarioFile,
     target: Annotated[
-        str | None, _option("--target", "TIME", "Like 1.5s. Default: 10% over the scenario's.")
+        str | None, option("--target", "TIME", "Like 1.5s. Default: 10% over the scenario's.")
     ] = None,
     link: Annotated[
-        str | None, _option("--link", "LINK", "nic or scale-up. Default: nic, if it is in use.")
+        str | None, option("--link", "LINK", "nic or scale-up. Default: nic, if it is in use.")
     ] = None,
-    metric: Metric = None,
+    metric: _Metric = None,
     report_file: ReportFile = None,
     settings: Settings = None,
     catalog: Catalogs = None,
@@ -95,7 +87,8 @@ def feasible(
     from kelisim.export import design_tables
 
     loaded = kelisim.load(scenario, settings or (), catalog=catalog)
-    with _asking(report_file, scenario) as progress:
+    check_outputs([scenario], report_file=report_file)
+    with spelt_as_options(*_ARGUMENTS), progress_bar("Playing") as progress:
         answer = kelisim.design_feasible(
             loaded, target=target, link=link, metric=metric, jobs=jobs, progress=progress
         )
@@ -109,9 +102,9 @@ def feasible(
 def sensitivity(
     scenario: ScenarioFile,
     step: Annotated[
-        str, _option("--step", "SHARE", "By which each figure is lowered and raised.")
+        str, option("--step", "SHARE", "By which each figure is lowered and raised.")
     ] = "5%",
-    metric: Metric = None,
+    metric: _Metric = None,
     report_file: ReportFile = None,
     settings: Settings = None,
     catalog: Catalogs = None,
@@ -122,7 +115,8 @@ def sensitivity(
     from kelisim.export import design_tables
 
     loaded = kelisim.load(scenario, settings or (), catalog=catalog)
-    with _asking(report_file, scenario) as progress:
+    check_outputs([scenario], report_file=report_file)
+    with spelt_as_options(*_ARGUMENTS), progress_bar("Playing") as progress:
         answer = kelisim.design_sensitivity(
             loaded, step=step, metric=metric, jobs=jobs, progress=progress
         )
@@ -135,19 +129,19 @@ def budget(
     scenario: ScenarioFile,
     money: Annotated[
         str | None,
-        _option("--money", "USD", "Like 100M. With no limit given: the scenario's own price."),
+        option("--money", "USD", "Like 100M. With no limit given: the scenario's own price."),
     ] = None,
     power: Annotated[
-        str | None, _option("--power", "WATTS", "At the facility's meter, like 5MW.")
+        str | None, option("--power", "WATTS", "At the facility's meter, like 5MW.")
     ] = None,
     transistors: Annotated[
-        str | None, _option("--transistors", "N", "Of all accelerators, like 3e14.")
+        str | None, option("--transistors", "N", "Of all accelerators, like 3e14.")
     ] = None,
     device: Annotated[
-        list[str] | None, _option("--device", "NAME", "Choose only among these. Repeatable.")
+        list[str] | None, option("--device", "NAME", "Choose only among these. Repeatable.")
     ] = None,
     only: Only = None,
-    save: Annotated[str | None, _option("--save", "FILE", "Write the winner's scenario.")] = None,
+    save: Annotated[str | None, option("--save", "FILE", "Write the winner's scenario.")] = None,
     report_file: ReportFile = None,
     settings: Settings = None,
     catalog: Catalogs = None,
@@ -156,16 +150,14 @@ def budget(
 ) -> None:
     """Find the fastest system within a budget. Exit 1 if none can run the job."""
     from kelisim.export import design_tables, plan_files
-    from kelisim.scenario.loading import as_written
 
-    origin = as_written(scenario, catalog=catalog)
     paths = plan_files.plan_paths(save, 1) if save else []
-    if scenario.resolve() in map(Path.resolve, paths):
-        raise ScenarioError("this would replace the scenario. Choose another place.", "--save")
-    with _asking(report_file, scenario) as progress:
+    check_outputs([scenario, *(catalog or ())], *paths, report_file=report_file)
+    with spelt_as_options(*_ARGUMENTS), progress_bar("Playing") as progress:
         answer = kelisim.design_budget(
-            origin,
+            scenario,
             settings or (),
+            catalog=catalog,
             money=money,
             power=power,
             transistors=transistors,
@@ -175,21 +167,7 @@ def budget(
             progress=progress,
         )
     report(answer, as_json, lambda: design_tables.budget(answer), answer.warnings)
-    for path in plan_files.write_plans([each.plan.scenario for each in answer.systems], paths):
-        note(f"Wrote {path}")
+    wrote(*plan_files.write_plans([each.plan.scenario for each in answer.systems], paths))
     write_report(answer, report_file)
     if not answer.systems:
         raise typer.Exit(1)
-
-
-@contextmanager
-def _asking(report_file: Path | None, scenario: Path) -> Iterator[Callable[[int, int], None]]:
-    """An error names an argument as it is spelt here."""
-    check_report(report_file, scenario)
-    try:
-        with progress_bar("Playing") as progress:
-            yield progress
-    except ScenarioError as error:
-        if error.key.partition(" ")[0] in _OPTIONS:
-            raise ScenarioError(error.problem, f"--{error.key}") from None
-        raise

@@ -1,13 +1,21 @@
 """The command that reads profiler traces."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import kelisim
-from kelisim.cli.common import AsJson, Catalogs, NoFold, Settings, note, progress_bar, report
+from kelisim.cli.common import (
+    AsJson,
+    Catalogs,
+    NoFold,
+    Settings,
+    progress_bar,
+    report,
+    spelt_as_options,
+)
+from kelisim.cli.outputs import OPEN_IN_PERFETTO, check_outputs, wrote
 from kelisim.errors import ScenarioError
 
 app = typer.Typer()
@@ -37,26 +45,18 @@ def inspect(
 ) -> None:
     """Break down a real run's profiler traces, and find why it is slower than predicted."""
     from kelisim.export.inspection_tables import findings
+    from kelisim.export.traces import check_target
+    from kelisim.importers.profiler import trace_files
 
     for option, value in {"--set": settings, "--catalog": catalog, "--no-fold": no_fold}.items():
         if value and scenario is None:
             raise ScenarioError("this shapes a prediction. Add --scenario FILE.", option)
     loaded = kelisim.load(scenario, settings or (), catalog=catalog) if scenario else None
     if trace:
-        _check_output(trace, traces, scenario)
-    with progress_bar("Reading") as progress:
+        check_outputs([*trace_files(traces), *filter(None, [scenario]), *(catalog or ())], trace)
+        check_target(trace)
+    with spelt_as_options("steps"), progress_bar("Reading") as progress:
         found = kelisim.inspect(traces, loaded, steps=steps, fold=not no_fold, progress=progress)
     warnings = [*found.warnings, *(found.write_trace(trace) if trace else ())]
     report(found, as_json, lambda: findings(found), warnings)
-    if trace:
-        note(f"Wrote {shlex.quote(str(trace))}. To see it, drop it on https://ui.perfetto.dev")
-
-
-def _check_output(output: Path, traces: list[Path], scenario: Path | None) -> None:
-    from kelisim.export.traces import check_target
-    from kelisim.importers.profiler import trace_files
-
-    inputs = filter(None, (*trace_files(traces), scenario))
-    if output.resolve() in {each.resolve() for each in inputs}:
-        raise ScenarioError("this is one of the inputs. Choose another name.", file=str(output))
-    check_target(output)
+    wrote(trace, hint=OPEN_IN_PERFETTO)

@@ -1,6 +1,5 @@
 """The command that plays a system's life."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -12,13 +11,11 @@ from kelisim.cli.common import (
     Catalogs,
     ReportFile,
     Settings,
-    check_report,
-    note,
+    TraceFile,
     progress_bar,
     report,
-    write_report,
 )
-from kelisim.errors import ScenarioError
+from kelisim.cli.outputs import OPEN_IN_PERFETTO, check_outputs, write_report, wrote
 
 app = typer.Typer()
 
@@ -30,29 +27,20 @@ def lifetime(
     ],
     settings: Settings = None,
     catalog: Catalogs = None,
-    trace: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE", help="Write the timeline: .pftrace or .json, either with .gz."
-        ),
-    ] = None,
+    trace: TraceFile = None,
     report_file: ReportFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Several workloads over a system's life: failures, checkpoints, goodput, energy and cost."""
     from kelisim.export import lifetime_tables, traces
 
-    check_report(report_file, plan, trace)
+    check_outputs([plan, *(catalog or ())], trace, report_file=report_file)
     if trace:
         traces.check_target(trace)
     with progress_bar("Playing the years") as progress:
         answer = kelisim.lifetime(plan, settings or (), catalog=catalog, progress=progress)
-    scenarios = (Path(each.scenario.origin.file) for each in answer.plan.plan.workloads)
-    if trace and trace.resolve() in [p.resolve() for p in (plan, *scenarios, *(catalog or ()))]:
-        problem = "the command also reads this file. Give the trace another name."
-        raise ScenarioError(problem, file=str(trace))
+    check_outputs((Path(each.scenario.origin.file) for each in answer.plan.plan.workloads), trace)
     left_out = answer.write_trace(trace) if trace else []
     report(answer, as_json, lambda: lifetime_tables.renderables(answer), answer.warnings + left_out)
-    if trace:
-        note(f"Wrote {shlex.quote(str(trace))}")
+    wrote(trace, hint=OPEN_IN_PERFETTO)
     write_report(answer, report_file)

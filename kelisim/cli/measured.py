@@ -1,22 +1,27 @@
 """The commands that take tables of measurements."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from kelisim.cli.common import (
     AsJson,
     Catalogs,
+    Jobs,
     ReportFile,
-    check_report,
-    note,
+    Scheduler,
     progress_bar,
     report,
-    write_report,
+    spelt_as_options,
 )
-from kelisim.cli.workers import Jobs, Scheduler
+from kelisim.cli.outputs import check_outputs, write_report, wrote
 from kelisim.errors import ScenarioError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 
 def validate(
@@ -24,7 +29,7 @@ def validate(
         list[Path] | None,
         typer.Argument(metavar="[FILE.csv ...]", help="Default: a few figures from papers."),
     ] = None,
-    page: ReportFile = None,
+    report_file: ReportFile = None,
     catalog: Catalogs = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
@@ -33,16 +38,15 @@ def validate(
     """Predict measured runs, kernels and collectives, and print every error."""
     from kelisim.export import accuracy_tables
     from kelisim.scenario.catalog_files import read_catalog
-    from kelisim.studies.executors import open_executor
     from kelisim.studies.measured import validate as study
     from kelisim.studies.measured.rows import read_measurements
 
     measurements, entries = read_measurements(tables or ()), read_catalog(catalog)
-    check_report(page, *(tables or ()), *(catalog or ()))
-    with open_executor(jobs, scheduler) as executor, progress_bar("Predicting") as progress:
+    check_outputs([*(tables or ()), *(catalog or ())], report_file=report_file)
+    with _workers(jobs, scheduler) as executor, progress_bar("Predicting") as progress:
         validated = study.validate(measurements, entries, executor, progress)
     report(validated, as_json, lambda: accuracy_tables.validation(validated), validated.warnings)
-    write_report(validated, page)
+    write_report(validated, report_file)
 
 
 def calibrate(
@@ -55,7 +59,7 @@ def calibrate(
     afresh: Annotated[
         bool, typer.Option("--afresh", help="Start from before the shipped fit, and not from it.")
     ] = False,
-    page: ReportFile = None,
+    report_file: ReportFile = None,
     catalog: Catalogs = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
@@ -67,27 +71,31 @@ def calibrate(
     from kelisim.export.catalog_file import write_catalog
     from kelisim.export.output import check_writable
     from kelisim.scenario.catalog_files import read_catalog
-    from kelisim.studies.executors import open_executor
     from kelisim.studies.measured import calibrate as study
     from kelisim.studies.measured.rows import read_measurements
 
     measurements = read_measurements(tables)
     entries = read_catalog(catalog, Catalog(fitted=not afresh))
-    inputs = [*tables, *(catalog or ())]
-    if output.resolve() in [path.resolve() for path in inputs]:
-        raise ScenarioError("this is one of the inputs. Choose another name.", file=str(output))
+    check_outputs([*tables, *(catalog or ())], output, report_file=report_file)
     check_writable(output)
-    check_report(page, output, *inputs)
     if output.suffix.lower() not in (".yaml", ".yml"):
         raise ScenarioError(
             "a catalogue file is written as YAML. End its name in .yaml.", "--output"
         )
-    with open_executor(jobs, scheduler) as executor, progress_bar("Fitting") as progress:
+    with _workers(jobs, scheduler) as executor, progress_bar("Fitting") as progress:
         fit = study.calibrate(
             measurements, entries, executor, report_only=report_only or (), progress=progress
         )
     write_catalog(fit, output)
     report(fit, as_json, lambda: accuracy_tables.calibration(fit), fit.warnings)
     order = ", after your other catalogue files" if catalog else ""
-    note(f"Wrote {output}. Use it with --catalog{order}.")
-    write_report(fit, page)
+    wrote(output, hint=f"Use it with --catalog{order}.")
+    write_report(fit, report_file)
+
+
+@contextmanager
+def _workers(jobs: int | None, scheduler: str | None) -> Iterator["Executor"]:
+    from kelisim.studies.executors import open_executor
+
+    with spelt_as_options("jobs", "scheduler"), open_executor(jobs, scheduler) as executor:
+        yield executor

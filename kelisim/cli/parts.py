@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 import typer
 
 import kelisim
-from kelisim.cli.common import AsJson, Catalogs, Settings, read_option, report
+from kelisim.cli.common import AsJson, Catalogs, Settings, option, read_option, report
 from kelisim.errors import ScenarioError, unknown
 from kelisim.units import BANDWIDTH, SIZE, TIME
 
@@ -17,19 +17,18 @@ if TYPE_CHECKING:
 _OPS = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast", "send_recv")
 
 
-def _text(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text)
-
-
 def schedule(
     kind: Annotated[str, typer.Argument(help="A schedule's name, or a CSV file of one.")],
     pp: Annotated[int | None, typer.Option(min=1, help="Pipeline ranks.")] = None,
     microbatches: Annotated[int | None, typer.Option(min=1, help="In a step.")] = None,
     virtual_stages: Annotated[int | None, typer.Option(min=1, help="Chunks on each rank.")] = None,
-    forward: Annotated[str, _text("TIME", "Of one rank's whole share of a microbatch.")] = "1ms",
-    backward: Annotated[str, _text("TIME", "Likewise, for both gradients.")] = "2ms",
+    forward: Annotated[
+        str, option("--forward", "TIME", "Of one rank's whole share of a microbatch.")
+    ] = "1ms",
+    backward: Annotated[str, option("--backward", "TIME", "Likewise, for both gradients.")] = "2ms",
     weight_grad: Annotated[
-        str | None, _text("TIME", "The weight gradient's part of backward. Default: half.")
+        str | None,
+        option("--weight-grad", "TIME", "The weight gradient's part of backward. Default: half."),
     ] = None,
     catalog: Catalogs = None,
     as_json: AsJson = False,
@@ -66,11 +65,9 @@ def _turns(kind: str, pp: int | None, chunks: int | None, microbatches: int | No
     if names_a_schedule_file(kind):
         custom = read_schedule_file(Path(kind))
         shape = (len(custom.turns), len(custom.stages[0]), custom.microbatches)
-        for (option, value), own in zip(given.items(), shape, strict=True):
+        for (flag, value), own in zip(given.items(), shape, strict=True):
             if value not in (None, own):
-                raise ScenarioError(
-                    f"the file has {own}, not {value}. Leave this out.", option, kind
-                )
+                raise ScenarioError(f"the file has {own}, not {value}. Leave this out.", flag, kind)
         return custom.turns
     if (name := kind.lower()) not in KINDS:
         raise ScenarioError(unknown("schedule", kind, KINDS))
@@ -90,20 +87,31 @@ def _turns(kind: str, pp: int | None, chunks: int | None, microbatches: int | No
 
 def collective(
     op: Annotated[str, typer.Argument(help=f"{', '.join(_OPS)}.")],
-    size: Annotated[str, _text("SIZE", "The whole buffer, as nccl-tests counts it.", "--bytes")],
+    size: Annotated[str, option("--bytes", "SIZE", "The whole buffer, as nccl-tests counts it.")],
     ranks: Annotated[int, typer.Option(min=2, max=2**20, help="How many take part.")],
     topology: Annotated[
         str | None,
-        _text("KIND", "A kind, or a mapping. Default: fat-tree; switch with --bandwidth."),
+        option(
+            "--topology",
+            "KIND",
+            "A kind, or a mapping. Default: fat-tree; switch with --bandwidth.",
+        ),
     ] = None,
-    bandwidth: Annotated[str | None, _text("RATE", "Ideal links of this rate, each way.")] = None,
+    bandwidth: Annotated[
+        str | None, option("--bandwidth", "RATE", "Ideal links of this rate, each way.")
+    ] = None,
     latency: Annotated[
-        str | None, _text("TIME", "Of a step on the ideal links. Default: 0.")
+        str | None, option("--latency", "TIME", "Of a step on the ideal links. Default: 0.")
     ] = None,
     algorithm: Annotated[
-        str, _text("NAME", "ring, tree, halving-doubling, direct, hierarchical, in-switch.")
+        str,
+        option(
+            "--algorithm", "NAME", "ring, tree, halving-doubling, direct, hierarchical, in-switch."
+        ),
     ] = "auto",
-    device: Annotated[str | None, _text("NAME", "Whose nodes are used. Default: h100-sxm.")] = None,
+    device: Annotated[
+        str | None, option("--device", "NAME", "Whose nodes are used. Default: h100-sxm.")
+    ] = None,
     settings: Settings = None,
     catalog: Catalogs = None,
     as_json: AsJson = False,

@@ -1,9 +1,8 @@
-"""The commands that take one scenario."""
+"""The commands that play one scenario: run, estimate, gaps and reconcile."""
 
-import shlex
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
@@ -15,118 +14,128 @@ from kelisim.cli.common import (
     ReportFile,
     ScenarioFile,
     Settings,
-    check_report,
+    TraceFile,
     note,
+    option,
     progress_bar,
     read_option,
     report,
-    write_report,
 )
+from kelisim.cli.outputs import OPEN_IN_PERFETTO, check_outputs, write_report, wrote
 from kelisim.errors import ScenarioError, echo
-from kelisim.units import NUMBER, TIME
+from kelisim.units import TIME
+
+if TYPE_CHECKING:
+    from kelisim import Result, Scenario
 
 
-class Detail(StrEnum):
+class _Detail(StrEnum):
     STAGE = "stage"
     LAYER = "layer"
     KERNEL = "kernel"
-
-
-def _file(name: str, text: str) -> Any:
-    return typer.Option(name, metavar="FILE", help=text)
 
 
 def run(
     scenario: ScenarioFile,
     settings: Settings = None,
     catalog: Catalogs = None,
-    trace: Annotated[
-        Path | None, _file("--trace", "Write the timeline: .pftrace or .json, either with .gz.")
-    ] = None,
+    trace: TraceFile = None,
     trace_format: Annotated[
         str | None,
         typer.Option(metavar="perfetto|chrome|pytorch", help="Default: by the file's ending."),
     ] = None,
     detail: Annotated[
-        Detail | None, typer.Option(help="Of the trace. Default: the finest that opens at once.")
+        _Detail | None, typer.Option(help="Of the trace. Default: the finest that opens at once.")
     ] = None,
     window: Annotated[
-        str | None,
-        typer.Option(metavar="START:END", help="The stretch to trace or draw, like 2s:2.5s."),
+        str | None, option("--window", "START:END", "The stretch to trace or draw, like 2s:2.5s.")
     ] = None,
-    page: ReportFile = None,
+    report_file: ReportFile = None,
     requests_csv: Annotated[
-        Path | None, _file("--requests-csv", "Write a row for each request that was served.")
+        Path | None,
+        option("--requests-csv", "FILE", "Write a row for each request that was served."),
     ] = None,
     topology_picture: Annotated[
-        Path | None, _file("--topology-picture", "Draw the links, coloured by use, as HTML.")
+        Path | None,
+        option("--topology-picture", "FILE", "Draw the links, coloured by use, as HTML."),
     ] = None,
     no_fold: NoFold = False,
     as_json: AsJson = False,
 ) -> None:
     """Play the timeline, and print where the time goes."""
-    from kelisim.export import tables, traces
-    from kelisim.export.output import check_writable
+    from kelisim.export import tables
 
     loaded = kelisim.load(scenario, settings or (), catalog=catalog)
-    for option, value in {"--trace-format": trace_format, "--detail": detail}.items():
-        if value is not None and trace is None:
-            raise ScenarioError("this shapes a trace. Add --trace FILE.", option)
-    if window is not None and not (trace or page):
+    if window is not None and not (trace or report_file):
         raise ScenarioError("this shapes a trace or a report. Add --trace FILE.", "--window")
-    if requests_csv and loaded.training:
-        raise ScenarioError("a training step has no requests. Leave this out.", "--requests-csv")
-    if topology_picture:
-        _check_picture(topology_picture, loaded)
-    if trace:
-        traces.check_target(trace, trace_format)
-    outputs = [path for path in (trace, requests_csv, topology_picture) if path]
-    _check_apart([scenario, *(catalog or ())], loaded, outputs)
-    for output in filter(None, (requests_csv, topology_picture)):
-        check_writable(output)
-    check_report(page, scenario, trace, requests_csv, topology_picture)
+    files = _Files(trace, trace_format, detail, requests_csv, topology_picture, report_file)
+    files.check(loaded, [scenario, *(catalog or ())])
     with progress_bar("Playing") as progress:
         result = kelisim.simulate(
             loaded, fold=not no_fold, window=_window(window), progress=progress
         )
-    warnings = result.warnings
-    if trace:
-        warnings += result.write_trace(trace, format=trace_format, detail=detail and detail.value)  # type: ignore[arg-type]
-    if topology_picture:
-        result.write_topology_picture(topology_picture)
-    if requests_csv:
-        from kelisim.export.requests_csv import write_requests
-
-        write_requests(result, requests_csv)
-    report(result, as_json, lambda: tables.outcome(result), warnings)
-    if trace:
-        hint = "To see it, drop it on https://ui.perfetto.dev"
-        if trace_format == "pytorch":
-            hint = "`kelisim inspect` and Holistic Trace Analysis read it."
-        note(f"Wrote {shlex.quote(str(trace))}. {hint}")
-    write_report(result, page)
+    left_out = files.write(result)
+    report(result, as_json, lambda: tables.outcome(result), [*result.warnings, *left_out])
+    readers = "`kelisim inspect` and Holistic Trace Analysis read it."
+    wrote(trace, hint=readers if trace_format == "pytorch" else OPEN_IN_PERFETTO)
+    write_report(result, report_file)
 
 
-def _check_apart(inputs: list[Path], scenario: "kelisim.Scenario", outputs: list[Path]) -> None:
-    taken = {path.resolve() for path in inputs}
-    if scenario.inference and scenario.inference.requests:
-        taken.add(Path(scenario.inference.requests.path))
-    for output in outputs:
-        if output.resolve() in taken:
-            problem = "the command also reads or writes this file. Choose another name."
-            raise ScenarioError(problem, file=str(output))
-        taken.add(output.resolve())
+class _Files(NamedTuple):
+    """What `run` is asked to write."""
+
+    trace: Path | None
+    trace_format: str | None
+    detail: _Detail | None
+    requests_csv: Path | None
+    picture: Path | None
+    report_file: Path | None
+
+    def check(self, scenario: "Scenario", inputs: list[Path]) -> None:
+        from kelisim.export import output, traces
+
+        for name, value in {"--trace-format": self.trace_format, "--detail": self.detail}.items():
+            if value is not None and self.trace is None:
+                raise ScenarioError("this shapes a trace. Add --trace FILE.", name)
+        if self.requests_csv:
+            if scenario.training:
+                problem = "a training step has no requests. Leave this out."
+                raise ScenarioError(problem, "--requests-csv")
+            output.check_writable(self.requests_csv)
+        if self.picture:
+            _check_picture(self.picture, scenario)
+        if self.trace:
+            traces.check_target(self.trace, self.trace_format)
+        if scenario.inference and scenario.inference.requests:
+            inputs = [*inputs, Path(scenario.inference.requests.path)]
+        outputs = self.trace, self.requests_csv, self.picture
+        check_outputs(inputs, *outputs, report_file=self.report_file)
+
+    def write(self, result: "Result") -> list[str]:
+        """All but the report, which takes long. Gives warnings of what the trace leaves out."""
+        left_out = []
+        if self.trace:
+            detail: Any = self.detail and self.detail.value
+            left_out = result.write_trace(self.trace, format=self.trace_format, detail=detail)
+        if self.picture:
+            result.write_topology_picture(self.picture)
+        if self.requests_csv:
+            from kelisim.export.requests_csv import write_requests
+
+            write_requests(result, self.requests_csv)
+        return left_out
 
 
-def _check_picture(path: Path, scenario: "kelisim.Scenario") -> None:
+def _check_picture(path: Path, scenario: "Scenario") -> None:
+    from kelisim.export.report.page import check_target
+
     if not scenario.training:
         raise ScenarioError(
             "only training is followed link by link. Leave this out: the result's links table "
             "gives each class of link.",
             "--topology-picture",
         )
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise ScenarioError("the picture is a web page. End its name in .html.", file=str(path))
+    check_target(path)
 
 
 def _window(text: str | None) -> tuple[float, float] | None:
@@ -144,16 +153,16 @@ def estimate(
     scenario: ScenarioFile,
     settings: Settings = None,
     catalog: Catalogs = None,
-    page: ReportFile = None,
+    report_file: ReportFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Work out the totals by the closed forms alone."""
     from kelisim.export import tables
 
-    check_report(page, scenario)
+    check_outputs([scenario], report_file=report_file)
     result = kelisim.estimate(kelisim.load(scenario, settings or (), catalog=catalog))
     report(result, as_json, lambda: tables.outcome(result), result.warnings)
-    write_report(result, page)
+    write_report(result, report_file)
 
 
 def gaps(
@@ -184,8 +193,9 @@ def reconcile(
 ) -> None:
     """Set the closed forms against the timeline, term by term."""
     from kelisim.export import tables
+    from kelisim.schema import share_or_percent
 
-    allowed = read_option("--tolerance", tolerance, NUMBER, zero=True)
+    allowed = share_or_percent().read(tolerance, "--tolerance")
     answer = kelisim.reconcile(
         kelisim.load(scenario, settings or (), catalog=catalog), fold=not no_fold
     )

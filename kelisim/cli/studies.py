@@ -1,11 +1,8 @@
 """The commands that play many scenarios: search, sweep and compare."""
 
-import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -13,54 +10,49 @@ import kelisim
 from kelisim.cli.common import (
     AsJson,
     Catalogs,
+    Jobs,
+    Only,
     ReportFile,
     ScenarioFile,
+    Scheduler,
     Settings,
-    check_report,
-    note,
+    option,
     progress_bar,
     read_option,
     report,
-    write_report,
+    spelt_as_options,
 )
-from kelisim.cli.workers import Jobs, Scheduler
+from kelisim.cli.outputs import check_outputs, write_report, wrote
 from kelisim.errors import ScenarioError, echo
-from kelisim.units import NUMBER
+from kelisim.units import MONEY
 
-_OPTIONS = ("devices", "only", "top", "price", "vary", "jobs", "scheduler")
-
-
-def _option(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text)
+_ARGUMENTS = ("devices", "only", "top", "price", "vary", "metric", "jobs", "scheduler")
 
 
-class ChartKind(StrEnum):
+class _ChartKind(StrEnum):
     LINE = "line"
     HEATMAP = "heatmap"
 
 
-Only = Annotated[
-    list[str] | None, _option("--only", "KEY=A,B", "Limit a searched key: tp=4,8. Repeatable.")
-]
-Devices = Annotated[int | None, _option("--devices", "N", "Training's default: the scenario's.")]
-Top = Annotated[int, _option("--top", "N", "How many plans to give.")]
-Prices = Annotated[
+_Devices = Annotated[int | None, option("--devices", "N", "Training's default: the scenario's.")]
+_Top = Annotated[int, option("--top", "N", "How many plans to give.")]
+_Prices = Annotated[
     list[str] | None,
-    _option("--price", "[DEVICE=]USD", "Serving: a device-hour's price. Repeat to try others."),
+    option("--price", "[DEVICE=]USD", "Serving: a device-hour's price. Repeat to try others."),
 ]
-Save = Annotated[
-    str | None, _option("--save", "FILE|FOLDER", "Write the best plan's scenario, or all plans'.")
+_Save = Annotated[
+    str | None, option("--save", "FILE|FOLDER", "Write the best plan's scenario, or all plans'.")
 ]
 
 
 def search(
     scenario: ScenarioFile,
-    devices: Devices = None,
+    devices: _Devices = None,
     only: Only = None,
-    top: Top = 5,
-    price: Prices = None,
-    save: Save = None,
-    page: ReportFile = None,
+    top: _Top = 5,
+    price: _Prices = None,
+    save: _Save = None,
+    report_file: ReportFile = None,
     settings: Settings = None,
     catalog: Catalogs = None,
     jobs: Jobs = None,
@@ -69,18 +61,15 @@ def search(
 ) -> None:
     """Find the best plans that fit, or the cheapest deployments that meet the SLO."""
     from kelisim.export import plan_files, study_tables
-    from kelisim.scenario.loading import as_written
     from kelisim.studies.search.study import MOST_PLANS
 
-    origin = as_written(scenario, catalog=catalog)
     paths = plan_files.plan_paths(save, min(top, MOST_PLANS)) if save else []
-    check_report(page, scenario, *paths)
-    if scenario.resolve() in map(Path.resolve, paths):
-        raise ScenarioError("this would replace the scenario. Choose another place.", "--save")
-    with _as_options(), progress_bar("Searching") as progress:
+    check_outputs([scenario, *(catalog or ())], *paths, report_file=report_file)
+    with spelt_as_options(*_ARGUMENTS), progress_bar("Searching") as progress:
         found = kelisim.search(
-            origin,
+            scenario,
             settings or (),
+            catalog=catalog,
             devices=devices,
             only=only or (),
             top=top,
@@ -90,15 +79,15 @@ def search(
             progress=progress,
         )
     report(found, as_json, lambda: study_tables.search(found), found.warnings)
-    _wrote(*plan_files.write_plans([plan.scenario for plan in found.plans], paths))
-    write_report(found, page)
+    wrote(*plan_files.write_plans([plan.scenario for plan in found.plans], paths))
+    write_report(found, report_file)
     if not found.plans:
         raise typer.Exit(1)
 
 
 def _prices(texts: list[str]) -> float | dict[str, float] | None:
     prices = {
-        device.strip(): read_option("--price", usd, NUMBER)
+        device.strip(): read_option("--price", usd, MONEY)
         for device, _, usd in (text.rpartition("=") for text in texts)
     }
     if len(prices) < len(texts) or ("" in prices and len(prices) > 1):
@@ -106,28 +95,28 @@ def _prices(texts: list[str]) -> float | dict[str, float] | None:
     return prices.get("") or prices or None
 
 
-Vary = Annotated[list[str], _option("--vary", "KEY=A,B,C", "A key and its values. Repeatable.")]
-BestPlan = Annotated[bool, typer.Option("--best-plan", help="Search anew at each point.")]
-Output = Annotated[
-    Path | None, _option("--output", "FILE", "Write .csv or .json. Cut short, it then resumes.")
+_Vary = Annotated[list[str], option("--vary", "KEY=A,B,C", "A key and its values. Repeatable.")]
+_BestPlan = Annotated[bool, typer.Option("--best-plan", help="Search anew at each point.")]
+_Output = Annotated[
+    Path | None, option("--output", "FILE", "Write .csv or .json. Cut short, it then resumes.")
 ]
-Metric = Annotated[
-    str | None, _option("--metric", "COLUMN", "A figure for the report to draw first.")
+_Metric = Annotated[
+    str | None, option("--metric", "COLUMN", "A figure for the report to draw first.")
 ]
-Kind = Annotated[
-    ChartKind | None, typer.Option(help="In the report. Default: a heat map for two keys.")
+_Kind = Annotated[
+    _ChartKind | None, typer.Option(help="In the report. Default: a heat map for two keys.")
 ]
 
 
 def sweep(
     scenario: ScenarioFile,
-    vary: Vary,
-    best_plan: BestPlan = False,
+    vary: _Vary,
+    best_plan: _BestPlan = False,
     only: Only = None,
-    output: Output = None,
-    page: ReportFile = None,
-    metric: Metric = None,
-    chart_kind: Kind = None,
+    output: _Output = None,
+    report_file: ReportFile = None,
+    metric: _Metric = None,
+    chart_kind: _Kind = None,
     settings: Settings = None,
     catalog: Catalogs = None,
     jobs: Jobs = None,
@@ -137,18 +126,18 @@ def sweep(
     """Play a grid of scenarios, and give a row for each."""
     from kelisim.export import study_tables
     from kelisim.export.report.sweep import check_choices
-    from kelisim.scenario.loading import as_written
 
-    if not page and (metric or chart_kind):
-        option = "--metric" if metric else "--chart-kind"
-        raise ScenarioError("this shapes a chart. Add --report FILE.html.", option)
-    check_report(page, scenario, output)
-    with _as_options(), progress_bar("Sweeping") as progress:
+    if not report_file and (metric or chart_kind):
+        given = "--metric" if metric else "--chart-kind"
+        raise ScenarioError("this shapes a chart. Add --report FILE.html.", given)
+    check_outputs([scenario, *(catalog or ())], output, report_file=report_file)
+    with spelt_as_options(*_ARGUMENTS), progress_bar("Sweeping") as progress:
         check_choices(vary, metric, chart_kind)
         answer = kelisim.sweep(
-            as_written(scenario, catalog=catalog),
+            scenario,
             vary,
             settings or (),
+            catalog=catalog,
             best_plan=best_plan,
             only=only or (),
             output=output,
@@ -157,15 +146,15 @@ def sweep(
             progress=progress,
         )
     report(answer, as_json, lambda: study_tables.sweep(answer), answer.warnings)
-    _wrote(output)
-    write_report(answer, page, metric=metric, kind=chart_kind)
+    wrote(output)
+    write_report(answer, report_file, metric=metric, kind=chart_kind)
 
 
 def compare(
     files: Annotated[
         list[Path], typer.Argument(metavar="A B ...", help="Scenarios, or results of run --json.")
     ],
-    page: ReportFile = None,
+    report_file: ReportFile = None,
     settings: Settings = None,
     catalog: Catalogs = None,
     as_json: AsJson = False,
@@ -174,7 +163,7 @@ def compare(
     from kelisim.export import study_tables
     from kelisim.studies.compare import saved_result
 
-    check_report(page, *files)
+    check_outputs(files, report_file=report_file)
     saved = [file for file in files if saved_result(file) is not None]
     if saved and (settings or catalog):
         raise ScenarioError(
@@ -185,20 +174,4 @@ def compare(
     with progress_bar("Playing") as progress:
         answer = kelisim.compare(*sources, progress=progress)
     report(answer, as_json, lambda: study_tables.comparison(answer), answer.warnings)
-    write_report(answer, page)
-
-
-def _wrote(*paths: Path | None) -> None:
-    if written := [str(path) for path in paths if path]:
-        note(f"Wrote {shlex.join(written)}")
-
-
-@contextmanager
-def _as_options() -> Iterator[None]:
-    """An error names an argument as it is spelt here."""
-    try:
-        yield
-    except ScenarioError as error:
-        if error.key.partition(" ")[0] in _OPTIONS:
-            raise ScenarioError(error.problem, f"--{error.key}") from None
-        raise
+    write_report(answer, report_file)

@@ -3,11 +3,11 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from kelisim.cli.common import Catalogs, note, read_option
+from kelisim.cli.common import Catalogs, note, option, read_option
 from kelisim.errors import ScenarioError, echo
 from kelisim.units import SIZE, TIME, format_memory
 
@@ -16,27 +16,23 @@ app = typer.Typer()
 _LEAST_MEMORY_BYTES = 2**29
 
 
-def _option(name: str, metavar: str, text: str, **more: Any) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, **more)
-
-
 @app.command()
 def web(
-    port: Annotated[int, _option("--port", "N", "0 takes any free one.", min=0, max=65535)] = 8000,
+    port: Annotated[int, option("--port", "N", "0 takes any free one.", min=0, max=65535)] = 8000,
     store: Annotated[
         Path | None,
-        _option("--store", "FILE", "Where all is kept. Default: in your settings folder."),
+        option("--store", "FILE", "Where all is kept. Default: in your settings folder."),
     ] = None,
     catalog: Catalogs = None,
     perfetto: Annotated[
-        str, _option("--perfetto", "URL", "The Perfetto UI that traces open in.")
+        str, option("--perfetto", "URL", "The Perfetto UI that traces open in.")
     ] = "https://ui.perfetto.dev",
     jobs: Annotated[
         int | None,
-        _option("--jobs", "N", "Played at once. Default: one for each core.", min=1, max=1024),
+        option("--jobs", "N", "Played at once. Default: one for each core.", min=1, max=1024),
     ] = None,
-    time_limit: Annotated[str, _option("--time-limit", "TIME", "Of one job.")] = "30 min",
-    memory_limit: Annotated[str, _option("--memory-limit", "SIZE", "Of one job.")] = "4 GiB",
+    time_limit: Annotated[str, option("--time-limit", "TIME", "Of one job.")] = "30 min",
+    memory_limit: Annotated[str, option("--memory-limit", "SIZE", "Of one job.")] = "4 GiB",
 ) -> None:
     """Serve the web application and its HTTP API, to this machine only."""
     from kelisim.scenario.catalog_files import read_catalog

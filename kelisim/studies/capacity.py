@@ -19,6 +19,7 @@ from kelisim.scenario.inference_rules import idle_settings
 from kelisim.scenario.loading import load
 from kelisim.scenario.scenario import Scenario
 from kelisim.schema import whole
+from kelisim.studies.answer import Answer
 from kelisim.workloads.serving.cluster import serve
 
 _MOST_SEEDS = 100
@@ -43,7 +44,7 @@ class SeedCapacity:
 
 
 @dataclass(frozen=True)
-class Capacity:
+class Capacity(Answer):
     rate_per_s: float
     """The median over the seeds."""
     low_per_s: float

@@ -14,6 +14,7 @@ from kelisim.run import job
 from kelisim.run.outcome import FORMAT, Options, Outcome, Progress, plain
 from kelisim.scenario.loading import Source, load
 from kelisim.scenario.scenario import Scenario
+from kelisim.studies.answer import Answer
 from kelisim.studies.figures import figures_of
 from kelisim.studies.values import flattened
 
@@ -23,7 +24,7 @@ _SHORTEST_S, _LARGEST = 1e-100, 1e100
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison:
+class Comparison(Answer):
     """Each list has a value for each of `names`, or None where that one has no such thing."""
 
     format: int = FORMAT

@@ -12,6 +12,7 @@ from kelisim.run import job
 from kelisim.run.outcome import FORMAT, Options, Outcome, Progress
 from kelisim.scenario.loading import Overrides, Source, as_written, load, read_overrides
 from kelisim.scenario.scenario import Origin
+from kelisim.studies.answer import Answer
 from kelisim.studies.executors import as_finished, open_executor
 from kelisim.studies.figures import figures_of
 from kelisim.studies.fingerprint import fingerprint
@@ -26,7 +27,7 @@ Row = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sweep:
+class Sweep(Answer):
     format: int = FORMAT
     vary: dict[str, list[Any]]
     best_plan: bool

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import kelisim
-from kelisim.api.lifetime import load_plan
 from kelisim.api.reports import report_of
 from kelisim.catalog import Catalog
 from kelisim.errors import ScenarioError
@@ -20,7 +19,8 @@ from kelisim.scenario.loading import as_written
 from kelisim.scenario.scenario import Scenario
 from kelisim.studies import compare as comparing
 from kelisim.studies.figures import figures_of
-from kelisim.studies.search.brief import draft_of, read_brief
+from kelisim.studies.lifetime.loading import load_plan
+from kelisim.studies.search.brief import draft_of, load_brief
 from kelisim.studies.sweep import Point, grid_of
 from kelisim.studies.values import read_values
 from kelisim.web.confinement import Stage, without_folder
@@ -108,15 +108,15 @@ def run(asked: NewRun, catalog: Catalog, stage: Stage) -> Finished:
 
 
 def check_search(asked: NewSearch, catalog: Catalog, _: Stage) -> str:
-    origin = as_written(asked.scenario, catalog=catalog)
-    draft = read_brief(origin, frozenset(), asked.devices, asked.only).draft
+    draft = load_brief(asked.scenario, (), catalog, asked.devices, asked.only).draft
     devices = f"{asked.devices:,} x " if asked.devices else ""
     return f"Plans for {draft.model.name} on {devices}{draft.system.device.name}"
 
 
 def search(asked: NewSearch, catalog: Catalog, stage: Stage) -> Finished:
     found = kelisim.search(
-        as_written(asked.scenario, catalog=catalog),
+        asked.scenario,
+        catalog=catalog,
         devices=asked.devices,
         only=asked.only,
         top=asked.top,
@@ -149,8 +149,9 @@ def _fault(point: Point | ScenarioError) -> ScenarioError | None:
 
 def sweep(asked: NewSweep, catalog: Catalog, stage: Stage) -> Finished:
     swept = kelisim.sweep(
-        as_written(asked.scenario, catalog=catalog),
+        asked.scenario,
         asked.vary,
+        catalog=catalog,
         best_plan=asked.best_plan,
         only=asked.only,
         jobs=1,

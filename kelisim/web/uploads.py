@@ -10,10 +10,10 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from kelisim.api import lifetime
 from kelisim.catalog import Catalog
 from kelisim.errors import ScenarioError, echo
 from kelisim.scenario.files import find_files
+from kelisim.studies.lifetime.loading import named_files
 from kelisim.studies.values import read_values
 from kelisim.web.drafts import Given, value_at, with_value
 from kelisim.web.messages import NewJob, NewLifetime
@@ -49,7 +49,7 @@ def refuse_other_files(given: Given | NewJob, uploaded: Collection[str], catalog
 
 def _named_files(given: Given | NewJob, catalog: Catalog) -> Iterator[tuple[str, object]]:
     if isinstance(given, NewLifetime):
-        yield from ((key, value_at(given.plan, key)) for key in lifetime.named_files(given.plan))
+        yield from ((key, value_at(given.plan, key)) for key in named_files(given.plan))
     for scenario in [given] if isinstance(given, dict) else _scenarios_in(given):
         yield from ((named.key, named.path) for named in find_files(scenario, [], catalog))
 

@@ -240,9 +240,9 @@ def test_perfetto_reads_each_rank_above_its_prediction(tmp_path):
 def test_the_command_keeps_its_inputs_and_ignores_no_option(tmp_path):
     folder = write_ranks(tmp_path, [kernel("k", 0, 5)])
     for extra, message in [
-        (["--trace", folder / "host0.pt.trace.json"], "one of the inputs"),
+        (["--trace", folder / "host0.pt.trace.json"], "also reads"),
         (["--set", "parallel.tp=2"], "Add --scenario"),
-        (["--steps", "0"], "steps: 0 must be at least 1"),
+        (["--steps", "0"], "--steps: 0 must be at least 1"),
         ([folder / "missing"], "no such file"),
     ]:
         ran = command("inspect", folder, *extra)

@@ -3,10 +3,10 @@ import re
 import pytest
 
 import kelisim
-from kelisim.api.lifetime import load_plan
 from kelisim.catalog import SHIPPED, Entry
 from kelisim.devices.device import Device
 from kelisim.scenario.scenario import Scenario
+from kelisim.studies.lifetime.loading import load_plan
 from kelisim.web import drafts, examples, form
 from tests.support.shared import ROOT
 from tests.web.serving import SERVING, TRAINING

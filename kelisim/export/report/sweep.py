@@ -43,7 +43,7 @@ def check_choices(vary: Values, metric: str | None, kind: str | None) -> None:
     known = [*FIGURES, *(f"{key}_s" for key in BREAKDOWN_KEYS)]
     known.remove("fits")
     if metric not in (None, *known):
-        raise ScenarioError(unknown("figure", metric, known))
+        raise ScenarioError(unknown("figure", metric, known), "metric")
     varied = sum(len(values) > 1 for values in read_values(vary, "vary").values())
     if kind == "heatmap" and varied != 2:
         raise ScenarioError(f"a heat map needs two varied keys, not {varied}. Draw lines.")

@@ -9,6 +9,7 @@ from kelisim.analysis.figures import TrafficTime
 from kelisim.run.outcome import FORMAT, Progress
 from kelisim.scenario.scenario import Scenario
 from kelisim.scenario.training import Training
+from kelisim.studies.answer import Answer
 from kelisim.studies.design.edge import Dial
 from kelisim.studies.design.links import LEAST_BANDWIDTH, UNLIMITED, Link, links_asked
 from kelisim.studies.design.probe import SMALL_SHARE, Played, Probe, Settings, probed
@@ -71,7 +72,7 @@ class LinkNeed:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bandwidths:
+class Bandwidths(Answer):
     format: int = FORMAT
     scenario: Scenario
     metric: str

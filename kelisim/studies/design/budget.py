@@ -9,6 +9,7 @@ from kelisim.errors import ScenarioError
 from kelisim.run.outcome import FORMAT, Progress
 from kelisim.scenario.equipment import Equipment
 from kelisim.scenario.scenario import Scenario
+from kelisim.studies.answer import Answer
 from kelisim.studies.design.allowance import Allowance
 from kelisim.studies.design.blueprints import OF_ONE_MACHINE, OWN, Blueprint, blueprints, choices
 from kelisim.studies.design.probe import time_of, usual_metric
@@ -61,7 +62,7 @@ class LeftOut:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Budget:
+class Budget(Answer):
     format: int = FORMAT
     title: str
     budget: Allowance

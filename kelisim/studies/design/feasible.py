@@ -8,6 +8,7 @@ from typing import NamedTuple
 from kelisim.run.outcome import FORMAT, Progress
 from kelisim.scenario.scenario import Scenario
 from kelisim.schema import quantity
+from kelisim.studies.answer import Answer
 from kelisim.studies.design.edge import Dial
 from kelisim.studies.design.links import (
     LEAST_BANDWIDTH,
@@ -41,7 +42,7 @@ class EdgePoint:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Region:
+class Region(Answer):
     format: int = FORMAT
     scenario: Scenario
     metric: str

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from kelisim.errors import ScenarioError
 from kelisim.run.outcome import FORMAT, Outcome, Progress
 from kelisim.scenario.scenario import Scenario
+from kelisim.studies.answer import Answer
 from kelisim.studies.design.links import used_links
 from kelisim.studies.design.probe import SMALL_SHARE, Played, Probe, probed
 from kelisim.studies.executors import as_finished
@@ -47,7 +48,7 @@ class Elasticity:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sensitivity:
+class Sensitivity(Answer):
     format: int = FORMAT
     scenario: Scenario
     metric: str

@@ -1,9 +1,10 @@
 """What `lifetime` gives. Every figure but the spreads is of one life, that of the plan's seed."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from kelisim.run.outcome import FORMAT, plain
+from kelisim.run.outcome import FORMAT
+from kelisim.studies.answer import Answer
 from kelisim.studies.lifetime.life import Life
 from kelisim.studies.lifetime.loading import LoadedPlan
 
@@ -79,7 +80,7 @@ class ServingLife(WorkloadLife):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lifespan(Bill):
+class Lifespan(Bill, Answer):
     format: int = FORMAT
     plan: LoadedPlan
     duration_s: float
@@ -104,6 +105,4 @@ class Lifespan(Bill):
         return self.plan.plan.name or f"The life of {system.devices:,} x {system.device.name}"
 
     def to_dict(self) -> dict[str, Any]:
-        """As plain values, as `--json` prints them."""
-        shown = (each.name for each in fields(self) if each.name != "life")
-        return {"format": self.format} | {name: plain(getattr(self, name)) for name in shown}
+        return {"format": self.format} | super().to_dict()  # first, as in every other answer

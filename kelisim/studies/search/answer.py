@@ -6,6 +6,7 @@ from typing import Any
 from kelisim.run import job
 from kelisim.run.outcome import FORMAT, Options, Outcome, Progress
 from kelisim.scenario.scenario import Scenario
+from kelisim.studies.answer import Answer
 from kelisim.studies.search.brief import searched_keys
 
 STEPS = 200
@@ -87,7 +88,7 @@ class FrontierPoint:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Search:
+class Search(Answer):
     format: int = FORMAT
     evaluated: int
     """Plans whose time was worked out."""

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kelisim.errors import ScenarioError, echo, unknown
+from kelisim.scenario.catalog_files import CatalogFiles
 from kelisim.scenario.inference import Inference
-from kelisim.scenario.loading import Overrides, as_written, read_overrides
+from kelisim.scenario.loading import Overrides, Source, as_written, read_overrides
 from kelisim.scenario.parallel import Parallel
 from kelisim.scenario.scenario import Origin, Scenario
 from kelisim.scenario.system import MOST_DEVICES
@@ -72,10 +73,18 @@ def stated_keys(overrides: Overrides) -> frozenset[str]:
     return frozenset(key for key, value in changes.items() if value is not None)
 
 
+def load_brief(
+    source: Source, overrides: Overrides, catalog: CatalogFiles, devices: int | None, only: Values
+) -> Brief:
+    changes = read_overrides(overrides)
+    origin = as_written(source, changes, catalog=catalog)
+    return read_brief(origin, stated_keys(changes), devices, only)
+
+
 def read_brief(origin: Origin, stated: frozenset[str], devices: int | None, only: Values) -> Brief:
     """`origin` has the overrides applied. A searched key that is `stated` by one is pinned."""
     draft = draft_of(origin)
-    limits = read_limits(origin, searched_keys(draft), only)
+    limits = _read_limits(origin, searched_keys(draft), only)
     for short, key in searched_keys(draft).items():
         if any(f"{each}.".startswith(f"{key}.") for each in stated):
             value = getattr(getattr(draft, key.partition(".")[0]), short)
@@ -91,7 +100,7 @@ def read_brief(origin: Origin, stated: frozenset[str], devices: int | None, only
     return Brief(origin, draft, devices, limits, stated)
 
 
-def read_limits(origin: Origin, keys: Mapping[str, str], only: Values) -> dict[str, list[Any]]:
+def _read_limits(origin: Origin, keys: Mapping[str, str], only: Values) -> dict[str, list[Any]]:
     limits: dict[str, list[Any]] = {}
     for name, values in read_values(only, "only").items():
         for short in _short_keys(name, keys):

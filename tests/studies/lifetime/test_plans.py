@@ -9,8 +9,8 @@ import yaml
 from pytest import approx
 
 import kelisim
-from kelisim.api.lifetime import load_plan, named_files
 from kelisim.api.reports import report_of
+from kelisim.studies.lifetime.loading import load_plan, named_files
 from kelisim.studies.lifetime.view import lifetime_view
 from tests.support.commands import answer, command
 from tests.support.plans import SERVING, TRAINING, live, plan, serving, training, warned

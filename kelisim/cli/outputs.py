@@ -1,0 +1,43 @@
+"""The files that commands write: checked before any long work, and announced after it."""
+
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from kelisim.cli.common import note, progress_bar
+from kelisim.errors import ScenarioError
+
+OPEN_IN_PERFETTO = "To see it, drop it on https://ui.perfetto.dev"
+
+
+def check_outputs(
+    inputs: Iterable[Path], *outputs: Path | None, report_file: Path | None = None
+) -> None:
+    """Refuse an output that would replace an input or another output, and a report's bad name."""
+    taken = {path.resolve() for path in inputs}
+    for output in filter(None, (*outputs, report_file)):
+        if output.resolve() in taken:
+            problem = "the command also reads or writes this file. Choose another name."
+            raise ScenarioError(problem, file=str(output))
+        taken.add(output.resolve())
+    if report_file:
+        from kelisim.export.report.page import check_target
+
+        check_target(report_file)
+
+
+def write_report(answer: object, path: Path | None, **choices: Any) -> None:
+    """What `--report` asks for, if it was given."""
+    if path:
+        from kelisim.api.reports import report_of
+        from kelisim.export.report.page import write_page
+
+        with progress_bar("Drawing the report") as progress:
+            write_page(report_of(answer, progress=progress, **choices), path)
+        wrote(path)
+
+
+def wrote(*paths: Path | None, hint: str = "") -> None:
+    if written := [str(path) for path in paths if path]:
+        note(f"Wrote {shlex.join(written)}" + f". {hint}" * bool(hint))
