@@ -1,12 +1,12 @@
 """Validations and calibrations for the terminal."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
 
 from kelisim.export.grids import table
-from kelisim.studies.measured.errors import GROUPINGS, Comparison, Errors, SetErrors
+from kelisim.studies.measured.errors import GROUPINGS, ComparedValue, Errors, SetErrors
 from kelisim.studies.measured.validate import Validated
 from kelisim.units import format_time
 
@@ -28,7 +28,7 @@ def validation(validated: Validated) -> Iterator[RenderableType]:
     yield table(("absolute error", *_FIGURES), wholes, "lrrrrr")
 
 
-def _row(row: Comparison) -> tuple[str, ...]:
+def _row(row: ComparedValue) -> tuple[str, ...]:
     assert row.predicted is not None
     shown = format_time if row.metric.endswith("_s") else "{:.4g}".format
     return row.id, row.metric, shown(row.measured), shown(row.predicted), f"{row.error:+.1%}"
@@ -50,7 +50,7 @@ def _cells(errors: Errors) -> tuple[str, ...]:
 
 
 def calibration(fit: "Calibration") -> Iterator[RenderableType]:
-    yield table(("constant", "before", "after", "note"), _constants(fit.constants), "lrrl")
+    yield table(("constant", "before", "after", "note"), map(constant_row, fit.constants), "lrrl")
     rows = (
         (
             name,
@@ -71,8 +71,7 @@ def _pair(errors: SetErrors) -> str:
     return f"{errors.all.median:.1%} / {errors.all.mean:.1%}"
 
 
-def _constants(constants: Iterable["Fitted"]) -> Iterator[tuple[str, ...]]:
-    for each in constants:
-        shown = format_time if each.name.endswith(("overhead", "latency")) else "{:.3f}".format
-        notes = ["not determined"] * (not each.determined) + ["at its bound"] * each.at_bound
-        yield each.name, shown(each.before), shown(each.after), ", ".join(notes)
+def constant_row(fitted: "Fitted") -> list[str]:
+    shown = format_time if fitted.name.endswith(("overhead", "latency")) else "{:.3f}".format
+    notes = ["not determined"] * (not fitted.determined) + ["at its bound"] * fitted.at_bound
+    return [fitted.name, shown(fitted.before), shown(fitted.after), ", ".join(notes)]

@@ -5,10 +5,8 @@ from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
 
-from kelisim import units
-from kelisim.export.figure_names import named
-from kelisim.export.grids import heading, table
-from kelisim.export.study_tables import Grid
+from kelisim.export.figure_names import named, shown_setting
+from kelisim.export.grids import Grid, heading, table
 from kelisim.scenario.scenario import Scenario
 from kelisim.units import format_bandwidth, format_money, format_power, format_time
 
@@ -19,14 +17,6 @@ if TYPE_CHECKING:
     from kelisim.studies.design.feasible import Region
     from kelisim.studies.design.sensitivity import Elasticity, Sensitivity
 
-_FORMAT_BY_ENDING = {
-    "bandwidth": format_bandwidth,
-    "flops": units.format_flop_rate,
-    "capacity": units.format_memory,
-    "latency": format_time,
-    "overhead": format_time,
-    "power_cap": format_power,
-}
 LEAST_ELASTICITY = 0.0005
 """Below this, a figure is named but has no row."""
 
@@ -147,8 +137,7 @@ def short_key(figure: "Elasticity") -> str:
 
 
 def shown_value(figure: "Elasticity") -> str:
-    formats = (each for ending, each in _FORMAT_BY_ENDING.items() if figure.key.endswith(ending))
-    return next(formats, "{:.4g}".format)(figure.value)
+    return shown_setting(figure.key, figure.value)
 
 
 def elasticity_grid(answer: "Sensitivity") -> Grid:

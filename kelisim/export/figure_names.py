@@ -1,15 +1,18 @@
-"""What people call a result's flat figures, with their units, and its plan."""
+"""What people call a result's flat figures and its settings, its machine and its plan."""
 
 import shlex
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from kelisim.scenario.scenario import Scenario
+from kelisim.scenario.system import System
 from kelisim.studies.values import as_text
 from kelisim.units import (
     DAY_S,
     GIB,
+    format_bandwidth,
     format_energy,
+    format_flop_rate,
     format_memory,
     format_money,
     format_power,
@@ -24,6 +27,14 @@ _FORMATS: dict[str, Callable[[float], str]] = {
     "W": format_power,
     "USD": format_money,
     "%": "{:.1f}%".format,
+}
+_FORMAT_BY_ENDING: dict[tuple[str, ...], Callable[[float], str]] = {
+    ("bandwidth",): format_bandwidth,
+    ("capacity", "bytes_per_token"): format_memory,
+    ("flops",): format_flop_rate,
+    ("latency", "overhead"): format_time,
+    ("power", "power_cap"): format_power,
+    ("price", "rent"): format_money,
 }
 
 
@@ -86,6 +97,18 @@ def shown(figure: str, value: Any) -> str:
 
 def shown_with_unit(figure: str, value: Any) -> str:
     return f"{shown(figure, value)} {named(figure).unshown_unit}".rstrip()
+
+
+def shown_setting(key: str, value: float) -> str:
+    """A figure of a scenario or a catalogue entry, in the unit that its key's ending implies."""
+    for endings, write in _FORMAT_BY_ENDING.items():
+        if key.endswith(endings):
+            return write(value)
+    return f"{value:,}" if isinstance(value, int) else f"{value:.4g}"
+
+
+def machine_of(system: System) -> str:
+    return f"{system.devices:,} x {system.device.name}"
 
 
 def plan_of(scenario: Scenario) -> str:

@@ -1,6 +1,7 @@
-"""The two shapes that terminal output takes. Every cell is text, never markup."""
+"""The shapes that terminal output takes. Every cell is text, never markup."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from rich.box import Box
 from rich.padding import Padding
@@ -9,6 +10,14 @@ from rich.text import Text
 
 _BAR_CELLS = 30
 _RULED_HEAD = Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
+
+
+class Grid(NamedTuple):
+    """A table's cells, for the terminal or a report: the arguments of `table`."""
+
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    align: str
 
 
 def heading(text: str) -> Text:

@@ -1,11 +1,13 @@
 """A system's life in words and rows, for the terminal and for the report."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from rich.console import RenderableType
 
 from kelisim.export import grids
+from kelisim.export.figure_names import machine_of
+from kelisim.export.grids import Grid
 from kelisim.studies.lifetime.answer import (
     Bill,
     Lifespan,
@@ -22,21 +24,12 @@ _LARGE = ((1e15, "quadrillion"), (1e12, "trillion"), (1e9, "billion"), (1e6, "mi
 _NONE = "-"
 
 
-class Rows(NamedTuple):
-    columns: list[str]
-    rows: list[list[str]]
-
-    @property
-    def align(self) -> str:
-        return "l" + "r" * (len(self.columns) - 1)
-
-
 def renderables(answer: Lifespan) -> Iterator[RenderableType]:
     yield grids.heading(answer.title)
     yield grids.pairs(summary(answer))
     for each in (schedule(answer), training(answer), serving(answer), spreads(answer)):
         if each.rows:
-            yield grids.table(*each, each.align)
+            yield grids.table(*each)
 
 
 def format_count(count: float) -> str:
@@ -54,7 +47,7 @@ def percent(share: float | None) -> str:
 def machine(answer: Lifespan) -> str:
     system = answer.plan.system
     life = format_duration(answer.duration_s)
-    return f"{system.devices:,} x {system.device.name}, {system.costs.basis}, for {life}"
+    return f"{machine_of(system)}, {system.costs.basis}, for {life}"
 
 
 def cost_parts(bill: Bill) -> str:
@@ -75,7 +68,7 @@ def summary(answer: Lifespan) -> Iterator[tuple[str, str]]:
         yield "price", f"{format_money(answer.price_usd)}, written off over {years:g} years"
 
 
-def schedule(answer: Lifespan) -> Rows:
+def schedule(answer: Lifespan) -> Grid:
     def day(time_s: float | None) -> str:
         return _NONE if time_s is None else f"{time_s / DAY_S:,.1f}"
 
@@ -87,20 +80,20 @@ def schedule(answer: Lifespan) -> Rows:
         for each in answer.workloads
     ]
     rows.append(["(idle)", "", "", "", *bill(answer.idle)])
-    return Rows(["workload", "devices", "from day", "to day", "energy", "cost"], rows)
+    return _grid(["workload", "devices", "from day", "to day", "energy", "cost"], rows)
 
 
-def training(answer: Lifespan) -> Rows:
+def training(answer: Lifespan) -> Grid:
     runs = [each for each in answer.workloads if isinstance(each, TrainingLife)]
     return _side_by_side("training", runs, _training)
 
 
-def serving(answer: Lifespan) -> Rows:
+def serving(answer: Lifespan) -> Grid:
     services = [each for each in answer.workloads if isinstance(each, ServingLife)]
     return _side_by_side("serving", services, _serving)
 
 
-def spreads(answer: Lifespan) -> Rows:
+def spreads(answer: Lifespan) -> Grid:
     """Of what luck moves most."""
     shown: dict[str, tuple[str, Callable[[float], str]]] = {
         "time_to_train_s": ("time to train", format_duration),
@@ -121,15 +114,19 @@ def spreads(answer: Lifespan) -> Rows:
         for each in answer.workloads
         if each.kind == "serving" and "availability" in each.spread
     ]
-    return Rows([f"over {answer.plan.plan.seeds} seeds", "lowest", "mean", "highest"], rows)
+    return _grid([f"over {answer.plan.plan.seeds} seeds", "lowest", "mean", "highest"], rows)
+
+
+def _grid(columns: list[str], rows: list[list[str]]) -> Grid:
+    return Grid(columns, rows, "l" + "r" * (len(columns) - 1))
 
 
 def _side_by_side(
     kind: str, workloads: Sequence[WorkloadLife], figures: Callable[[Any], dict[str, str]]
-) -> Rows:
+) -> Grid:
     columns = [figures(each) for each in workloads]
     rows = [[label, *(own[label] for own in columns)] for label in (columns or [{}])[0]]
-    return Rows([kind, *(each.name for each in workloads)], rows)
+    return _grid([kind, *(each.name for each in workloads)], rows)
 
 
 def _common(workload: WorkloadLife) -> dict[str, str]:

@@ -1,20 +1,17 @@
 """A schedule, a collective and the catalogue, for the terminal."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from rich.console import RenderableType
 from rich.text import Text
 
+from kelisim.export.figure_names import shown_setting
 from kelisim.export.grids import heading, pairs, table
 from kelisim.units import (
     format_bandwidth,
     format_bytes,
-    format_flop_rate,
-    format_memory,
-    format_money,
-    format_power,
     format_time,
 )
 
@@ -23,14 +20,6 @@ if TYPE_CHECKING:
     from kelisim.studies.schedule import PlayedSchedule
 
 _PICTURE_CELLS = 70
-_FORMAT_BY_ENDING: dict[tuple[str, ...], Callable[[float], str]] = {
-    ("bandwidth",): format_bandwidth,
-    ("capacity", "bytes_per_token"): format_memory,
-    ("flops",): format_flop_rate,
-    ("latency", "overhead"): format_time,
-    ("power",): format_power,
-    ("price", "rent"): format_money,
-}
 
 
 def schedule(played: "PlayedSchedule") -> Iterator[RenderableType]:
@@ -96,7 +85,4 @@ def _figure(key: str, value: Any) -> str:
         return json.dumps(value).replace('"', "")
     if isinstance(value, str):
         return value
-    for endings, format_ in _FORMAT_BY_ENDING.items():
-        if key.endswith(endings):
-            return format_(value)
-    return f"{value:,}" if isinstance(value, int) else f"{value:.4g}"
+    return shown_setting(key, value)

@@ -18,11 +18,7 @@ _LATENCIES = {
 }
 
 
-def summary_rows(outcome: Outcome) -> list[tuple[str, str]]:
-    return list(_summary(outcome))
-
-
-def _summary(outcome: Outcome) -> Iterator[tuple[str, str]]:
+def summary_rows(outcome: Outcome) -> Iterator[tuple[str, str]]:
     requests, kv = outcome.requests, outcome.kv
     assert requests and kv
     yield (

@@ -1,12 +1,12 @@
 """Searches, sweeps and comparisons as tables: for the terminal, and the same cells for reports."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from rich.console import RenderableType
 
-from kelisim.export.figure_names import named, shown
-from kelisim.export.grids import heading, table
+from kelisim.export.figure_names import machine_of, named, shown
+from kelisim.export.grids import Grid, heading, table
 from kelisim.studies.compare import Comparison
 from kelisim.studies.figures import figures_of
 from kelisim.studies.search.answer import FrontierPoint, Plan, Search
@@ -17,12 +17,6 @@ from kelisim.units import format_time
 _MOST_ROWS = 200
 _OF_TRAINING = ("total_s", "tokens_per_s", "mfu", "peak_bytes")
 _OF_SERVING = ("output_tokens_per_s", "ttft_p99_s", "tpot_p99_s", "slo_attained")
-
-
-class Grid(NamedTuple):
-    columns: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    align: str
 
 
 def search(found: Search) -> Iterator[RenderableType]:
@@ -84,7 +78,7 @@ def _plan(plan: Plan) -> str:
     if plan.scenario.training:
         return plan.in_words
     price = f" at ${plan.usd_per_hour:,.2f} an hour" if plan.usd_per_hour else ""
-    return f"{plan.devices:,} x {plan.scenario.system.device.name}{price}: {plan.in_words}"
+    return f"{machine_of(plan.scenario.system)}{price}: {plan.in_words}"
 
 
 def _frontier_row(point: FrontierPoint) -> list[str]:

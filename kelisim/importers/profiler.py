@@ -15,7 +15,7 @@ from kelisim.errors import ScenarioError, echo
 from kelisim.importers.profiler_json import EVENTS, members
 from kelisim.importers.profiler_trace import Edges, Operation, RankTrace
 
-MOST_FILES = 4096
+_MOST_FILES = 4096
 
 _ENDINGS = (".json", ".gz")
 _ON_GPU = {"kernel", "gpu_memcpy", "gpu_memset", "cuda_sync", "memcpy", "memset"}
@@ -38,9 +38,9 @@ def trace_files(paths: Sequence[str | os.PathLike[str]]) -> dict[Path, bool]:
             files.setdefault(file.resolve(), (file, file == path))
     if not files:
         raise ScenarioError("no trace is given. Name a profiler's file, or a folder of them.")
-    if len(files) > MOST_FILES:
+    if len(files) > _MOST_FILES:
         raise ScenarioError(
-            f"{len(files):,} files are past the limit of {MOST_FILES:,}. Name some of the ranks."
+            f"{len(files):,} files are past the limit of {_MOST_FILES:,}. Name some of the ranks."
         )
     return dict(files.values())
 

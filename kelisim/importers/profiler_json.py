@@ -13,9 +13,9 @@ from kelisim.documents import MOST_LEVELS
 from kelisim.errors import ScenarioError, echo
 from kelisim.units import format_bytes
 
-MOST_TRACE_BYTES = 2_000_000_000
+_MOST_TRACE_BYTES = 2_000_000_000
 MOST_VALUE_BYTES = 4_000_000
-MOST_PACKING = 200
+_MOST_PACKING = 200
 """Real traces unpack to 10 or 20 times their size."""
 EVENTS = "traceEvents"
 
@@ -52,7 +52,7 @@ class _Text:
         self._bytes: IO[bytes] | gzip.GzipFile = file
         if file.peek(2).startswith(_GZIP_MARK):
             self._bytes = gzip.GzipFile(fileobj=file)
-        elif self._size > MOST_TRACE_BYTES:
+        elif self._size > _MOST_TRACE_BYTES:
             raise _too_large(f"is {format_bytes(self._size)}")
         encoding = json.detect_encoding(self._bytes.read(4))
         self._bytes.seek(0)
@@ -139,12 +139,12 @@ class _Text:
         unpacked, packed = self._bytes.tell(), self._file.tell()
         self._on_read(packed)
         if unpacked >= MOST_VALUE_BYTES:
-            if unpacked > MOST_PACKING * packed:
+            if unpacked > _MOST_PACKING * packed:
                 raise ScenarioError(
-                    f"unpacks to over {MOST_PACKING} times its size, which no trace does. "
+                    f"unpacks to over {_MOST_PACKING} times its size, which no trace does. "
                     "Check that it is the profiler's file."
                 )
-            if (expected := self._size * unpacked / packed) > MOST_TRACE_BYTES:
+            if (expected := self._size * unpacked / packed) > _MOST_TRACE_BYTES:
                 raise _too_large(f"unpacks to about {format_bytes(expected)}")
 
     def _broken(self, what: str) -> ScenarioError:
@@ -165,7 +165,7 @@ def _check_depth(value: Any) -> None:
 
 
 def _too_large(size: str) -> ScenarioError:
-    return ScenarioError(f"{size}, past the limit of {format_bytes(MOST_TRACE_BYTES)}. {_FEWER}")
+    return ScenarioError(f"{size}, past the limit of {format_bytes(_MOST_TRACE_BYTES)}. {_FEWER}")
 
 
 def _value_too_large() -> ScenarioError:

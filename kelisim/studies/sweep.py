@@ -20,7 +20,7 @@ from kelisim.studies.search.brief import read_brief, stated_keys
 from kelisim.studies.search.study import search
 from kelisim.studies.values import Values, read_values
 
-MOST_POINTS = 100_000
+_MOST_POINTS = 100_000
 _OK, _INVALID, _NO_PLAN, _FAILED = "ok", "invalid", "no plan", "failed"
 
 Row = dict[str, Any]
@@ -58,9 +58,9 @@ def grid_of(source: Source, vary: Values, overrides: Overrides, only: Values | N
         raise ScenarioError("nothing is varied. Give a key and values: parallel.tp=2,4.", "vary")
     if both := values.keys() & changes.keys():
         raise ScenarioError("this is both set and varied. Keep one of the two.", min(both))
-    if (count := math.prod(map(len, values.values()))) > MOST_POINTS:
+    if (count := math.prod(map(len, values.values()))) > _MOST_POINTS:
         raise ScenarioError(
-            f"{count:,} points are past the limit of {MOST_POINTS:,}. Drop some.", "vary"
+            f"{count:,} points are past the limit of {_MOST_POINTS:,}. Drop some.", "vary"
         )
     base = as_written(source, changes)
     limits = None if only is None else read_values(only, "only")

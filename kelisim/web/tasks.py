@@ -11,6 +11,7 @@ import kelisim
 from kelisim.api.reports import report_of
 from kelisim.catalog import Catalog
 from kelisim.errors import ScenarioError
+from kelisim.export.figure_names import machine_of
 from kelisim.export.report.parts import Headline, Report
 from kelisim.export.requests_csv import write_requests
 from kelisim.export.sweep_files import write_rows
@@ -76,8 +77,7 @@ def preview(given: Given, catalog: Catalog, _: Stage) -> dict[str, Any]:
 def check(given: Given, catalog: Catalog, _: Stage) -> str:
     """Like the other checks, it refuses what is wrong at once, and gives a summary."""
     scenario = kelisim.load(given, catalog=catalog)
-    machine = f"{scenario.system.devices:,} x {scenario.system.device.name}"
-    return f"{job_of(scenario)} {scenario.model.name} on {machine}"
+    return f"{job_of(scenario)} {scenario.model.name} on {machine_of(scenario.system)}"
 
 
 def check_configuration(like: str, given: Given, catalog: Catalog, stage: Stage) -> dict[str, Any]:
@@ -168,8 +168,7 @@ def compare(results: list[tuple[str, bytes]], _: Stage) -> Finished:
 
 
 def check_lifetime(asked: NewLifetime, catalog: Catalog, _: Stage) -> str:
-    system = load_plan(asked.plan, catalog=catalog).system
-    return f"The life of {system.devices:,} x {system.device.name}"
+    return f"The life of {machine_of(load_plan(asked.plan, catalog=catalog).system)}"
 
 
 def lifetime(asked: NewLifetime, catalog: Catalog, stage: Stage) -> Finished:
@@ -184,7 +183,7 @@ def preview_plan(asked: NewLifetime, catalog: Catalog, _: Stage) -> dict[str, An
     plan, system = loaded.plan, loaded.system
     values = dict(values_in_force(plan)) | dict(values_in_force(system, "system."))
     life = f"for {values['duration']}"
-    parts = [Headline("System", f"{system.devices:,} x {system.device.name}", life)]
+    parts = [Headline("System", machine_of(system), life)]
     for workload in plan.workloads:
         note = f"{job_of(workload.scenario)} {workload.scenario.model.name}"
         if overruled := loaded.overruled[workload.name]:

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from kelisim.export.accuracy_tables import constant_row
 from kelisim.export.report.parts import Report, Section, Table
 from kelisim.export.report.validation import accuracy_report
-from kelisim.studies.measured.calibrate import Calibration, Fitted
-from kelisim.units import format_time
+from kelisim.studies.measured.calibrate import Calibration
 
 
 def report(fit: Calibration) -> Report:
@@ -20,7 +20,7 @@ def report(fit: Calibration) -> Report:
     tables = [
         Table("Mean error", ["", *stages], errors, "lrrr"),
         Table(
-            "Constants", ["", "before", "after", ""], list(map(_constant, fit.constants)), "lrrl"
+            "Constants", ["", "before", "after", ""], list(map(constant_row, fit.constants)), "lrrl"
         ),
     ]
     return replace(
@@ -28,9 +28,3 @@ def report(fit: Calibration) -> Report:
         subtitle=f"{accuracy.subtitle}, each predicted by a fit that was made without it",
         sections=[*accuracy.sections, Section("The fit", tables=tables)],
     )
-
-
-def _constant(fitted: Fitted) -> list[str]:
-    shown = format_time if fitted.name.endswith(("overhead", "latency")) else "{:.3f}".format
-    notes = ["not determined"] * (not fitted.determined) + ["at its bound"] * fitted.at_bound
-    return [fitted.name, shown(fitted.before), shown(fitted.after), ", ".join(notes)]

@@ -12,7 +12,7 @@ from kelisim.export import lifetime_tables as tables
 from kelisim.export.lifetime_tables import format_count, percent
 from kelisim.export.report import plots
 from kelisim.export.report.palette import NEUTRAL, series_keys
-from kelisim.export.report.parts import Chart, Headline, Key, Report, Section, Table, Width
+from kelisim.export.report.parts import Chart, Headline, Key, Report, Section, Table
 from kelisim.export.report.plots import Bar, Piece
 from kelisim.studies.lifetime.answer import Bill, Lifespan, TrainingLife
 from kelisim.studies.lifetime.times import format_duration, unit_of
@@ -54,24 +54,20 @@ def report(answer: Lifespan) -> Report:
             Section(
                 "Over the years",
                 [_devices(answer, keys), _tokens(answer, keys), _power(answer), _repairs(answer)],
-                [_table(tables.schedule(answer))],
+                [Table("", *tables.schedule(answer))],
             ),
             Section("Goodput", list(_training(answer, keys))),
             Section("Energy and cost", list(_bills(answer))),
             Section(
                 "Each workload",
                 tables=[
-                    _table(tables.training(answer), "half"),
-                    _table(tables.serving(answer), "half"),
-                    _table(tables.spreads(answer)),
+                    Table("", *tables.training(answer), width="half"),
+                    Table("", *tables.serving(answer), width="half"),
+                    Table("", *tables.spreads(answer)),
                 ],
             ),
         ],
     )
-
-
-def _table(rows: tables.Rows, width: Width = "full") -> Table:
-    return Table("", *rows, rows.align, width=width)
 
 
 def _headline(answer: Lifespan) -> Iterator[Headline]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kelisim.export.figure_names import length_of, plan_of, shown
+from kelisim.export.figure_names import length_of, machine_of, plan_of, shown
 from kelisim.export.report import memory_charts, time_charts
 from kelisim.export.report.palette import time_key
 from kelisim.export.report.parts import Headline, Report, Section
@@ -33,8 +33,7 @@ def _subtitle(result: Outcome) -> str:
     scenario = result.scenario
     parts = ["Training" if scenario.training else "Serving", plan_of(scenario)]
     if scenario.name:
-        system = scenario.system
-        parts.insert(1, f"{scenario.model.name} on {system.devices:,} x {system.device.name}")
+        parts.insert(1, f"{scenario.model.name} on {machine_of(scenario.system)}")
     parts.append("played on the timeline" if result.events else "estimated by the closed forms")
     if result.expected_error:
         parts.append(f"mean error on measured runs {result.expected_error:.0%}")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from kelisim.export import study_tables
-from kelisim.export.figure_names import as_options, named, shown, shown_with_unit
+from kelisim.export.figure_names import as_options, machine_of, named, shown, shown_with_unit
 from kelisim.export.report import comparison, plots
 from kelisim.export.report.palette import GRID, MUTED, SYMBOLS, series_keys
 from kelisim.export.report.parts import Chart, Headline, Report, Section, Table
@@ -42,7 +42,7 @@ def report(found: Search) -> Report:
 
 
 def _headline(plan: Plan, figures: dict[str, float], will_do: bool) -> Iterator[Headline]:
-    machine = f"{plan.devices:,} x {plan.scenario.system.device.name}"
+    machine = machine_of(plan.scenario.system)
     if will_do:
         yield Headline("Best plan", machine, plan.in_words, "good")
     else:

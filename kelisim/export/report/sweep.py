@@ -59,6 +59,7 @@ def report(sweep: Sweep, metric: str | None = None, kind: str | None = None) -> 
         figures = figures[:1]
     draw = _heat_map if kind == "heatmap" or (kind is None and len(keys) == 2) else _lines
     lacking = [f"no point has a {metric} to draw."] if metric and metric not in known else []
+    grid = study_tables.sweep_grid(sweep, ("energy_per_token_j", "cost_per_token_usd"))
     return Report(
         f"A sweep of {' and '.join(_short(key, keys) for key in keys)}",
         f"{len(sweep.rows):,} points over {' and '.join(keys)}"
@@ -68,19 +69,7 @@ def report(sweep: Sweep, metric: str | None = None, kind: str | None = None) -> 
         [
             Section("Figures", [draw(sweep, keys, figure) for figure in figures]),
             Section("Time", list(_breakdowns(sweep, keys))),
-            Section(
-                "Points",
-                [],
-                [
-                    Table(
-                        "",
-                        *study_tables.sweep_grid(
-                            sweep, ("energy_per_token_j", "cost_per_token_usd")
-                        ),
-                        study_tables.rows_left_out(sweep),
-                    )
-                ],
-            ),
+            Section("Points", [], [Table("", *grid, study_tables.rows_left_out(sweep))]),
         ],
     )
 

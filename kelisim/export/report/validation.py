@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from kelisim.export.report import plots
 from kelisim.export.report.palette import series_keys
 from kelisim.export.report.parts import Chart, Headline, Key, Report, Section, Table
-from kelisim.studies.measured.errors import GROUPINGS, Comparison, Errors, SetErrors, grouped
+from kelisim.studies.measured.errors import GROUPINGS, ComparedValue, Errors, SetErrors, grouped
 from kelisim.studies.measured.validate import Validated
 
 _BAND = 1.1
@@ -22,7 +22,7 @@ def report(validated: Validated) -> Report:
 
 def accuracy_report(
     title: str,
-    rows: Sequence[Comparison],
+    rows: Sequence[ComparedValue],
     summary: Mapping[str, SetErrors],
     warnings: Sequence[str],
 ) -> Report:
@@ -74,7 +74,7 @@ def _groups(name: str, errors: SetErrors) -> Table:
     )
 
 
-def _single_rows(rows: Sequence[Comparison]) -> Iterator[Table]:
+def _single_rows(rows: Sequence[ComparedValue]) -> Iterator[Table]:
     worst = sorted(
         (row for row in rows if row.predicted is not None), key=lambda row: -abs(row.error or 0)
     )
@@ -91,7 +91,7 @@ def _single_rows(rows: Sequence[Comparison]) -> Iterator[Table]:
 
 
 def _panel(
-    name: str, rows: Sequence[Comparison], errors: Errors, devices: Mapping[str, Key]
+    name: str, rows: Sequence[ComparedValue], errors: Errors, devices: Mapping[str, Key]
 ) -> Chart:
     values = [value for row in rows for value in (row.measured, row.predicted) if value]
     low, high = min(values) / 1.5, max(values) * 1.5

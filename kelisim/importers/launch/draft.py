@@ -10,7 +10,7 @@ from kelisim.importers.launch.flags import Flags
 
 
 @dataclass(frozen=True)
-class Setting:
+class Context:
     """What is known apart from the command."""
 
     folder: Path

@@ -11,7 +11,7 @@ from kelisim.catalog import SHIPPED, Catalog
 from kelisim.documents import read_text
 from kelisim.errors import ScenarioError
 from kelisim.importers.launch import launchers, megatron, vllm
-from kelisim.importers.launch.draft import Draft, Setting
+from kelisim.importers.launch.draft import Context, Draft
 from kelisim.importers.launch.flags import NotCarried
 from kelisim.importers.shell.script import MOST_SCRIPT_BYTES, Command, read_script
 from kelisim.scenario.files import find_files
@@ -30,7 +30,7 @@ class _Importer(Protocol):
     EXAMPLE: str
 
     def starts(self, command: Command) -> bool: ...
-    def translate(self, command: Command, setting: Setting) -> Draft: ...
+    def translate(self, command: Command, context: Context) -> Draft: ...
 
 
 _IMPORTERS: dict[Program, _Importer] = {"megatron": megatron, "vllm": vllm}
@@ -54,13 +54,13 @@ def import_script(
     """`environment` has the variables, and by number the arguments, that the script is run with."""
     changes, environment = read_overrides(overrides), environment or {}
     text = read_text(path, MOST_SCRIPT_BYTES)
-    setting = Setting(path.parent, changes, catalog, launchers.batch_job(text))
+    context = Context(path.parent, changes, catalog, launchers.batch_job(text))
     try:
-        variables = {**launchers.slurm_variables(setting.batch_job), **environment}
+        variables = {**launchers.slurm_variables(context.batch_job), **environment}
         script = read_script(text, variables, path.parent)
-        draft = _the_job(program, script.commands, setting, script.warnings)
-        warnings = [*script.warnings, *draft.warnings, *_doubts(draft, setting)]
-        scenario = _completed(draft, setting)
+        draft = _the_job(program, script.commands, context, script.warnings)
+        warnings = [*script.warnings, *draft.warnings, *_doubts(draft, context)]
+        scenario = _completed(draft, context)
     except ScenarioError as error:
         raise error.in_file(str(path)) from None
     for name in environment:
@@ -70,7 +70,7 @@ def import_script(
 
 
 def _the_job(
-    program: Program, commands: list[Command], setting: Setting, warnings: list[str]
+    program: Program, commands: list[Command], context: Context, warnings: list[str]
 ) -> Draft:
     importer = _IMPORTERS[program]
     strays = [command for command in commands if command.words[0].startswith("-")]
@@ -87,7 +87,7 @@ def _the_job(
             f"line {lost.line}",
         )
     try:
-        drafts = [importer.translate(job, setting) for job in jobs[:_MOST_JOBS]]
+        drafts = [importer.translate(job, context) for job in jobs[:_MOST_JOBS]]
     except ScenarioError as error:
         raise ScenarioError(_noting(error.problem, warnings), error.key, error.file) from None
     if len(jobs) > _MOST_JOBS or any(draft.scenario != drafts[0].scenario for draft in drafts):
@@ -103,30 +103,30 @@ def _noting(problem: str, warnings: list[str]) -> str:
     return " Note: ".join([problem, *warnings[:3]])
 
 
-def _doubts(draft: Draft, setting: Setting) -> list[str]:
+def _doubts(draft: Draft, context: Context) -> list[str]:
     doubts = []
     if unseen := list(dict.fromkeys(draft.flags.unseen())):
         doubts.append(f"any flags in {', '.join(unseen[:8])} are missing: the value is not known.")
     if not any(
-        re.match(r"system($|\.(device|preset)($|\.base))", key) for key in setting.overrides
+        re.match(r"system($|\.(device|preset)($|\.base))", key) for key in context.overrides
     ):
         doubts.append(f"a script names no device, so this has {_USUAL_DEVICE}. Add --device NAME.")
     return doubts
 
 
-def _completed(draft: Draft, setting: Setting) -> dict[str, Any]:
+def _completed(draft: Draft, context: Context) -> dict[str, Any]:
     """With the device and the user's changes, and checked by loading it."""
-    device = {} if setting.states("system.preset") else {"device": _USUAL_DEVICE}
+    device = {} if context.states("system.preset") else {"device": _USUAL_DEVICE}
     written = draft.scenario | {"system": device | draft.scenario["system"]}
-    scenario = overridden(written, setting.overrides)
+    scenario = overridden(written, context.overrides)
     # It may be saved anywhere, so the files that it names are named from the root.
-    files = find_files(scenario, [Path()], setting.catalog)
+    files = find_files(scenario, [Path()], context.catalog)
     paths = {file.key: os.path.abspath(os.path.expanduser(file.path)) for file in files}  # noqa: PTH100, PTH111
     scenario = overridden(scenario, paths)
-    loaded = load(scenario, catalog=setting.catalog)
+    loaded = load(scenario, catalog=context.catalog)
     if later := _settled(draft, loaded, scenario):
         scenario = overridden(scenario, later)
-        load(scenario, catalog=setting.catalog)
+        load(scenario, catalog=context.catalog)
     return scenario
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from kelisim.errors import ScenarioError, echo
 from kelisim.importers.launch import launchers, repeats
-from kelisim.importers.launch.draft import Draft, Setting, given
+from kelisim.importers.launch.draft import Context, Draft, given
 from kelisim.importers.launch.flags import Flags
 from kelisim.importers.launch.megatron_model import layer_count, read_model
 from kelisim.importers.shell.script import Command
@@ -26,20 +26,20 @@ def starts(command: Command) -> bool:
     return any(_OWN_FLAG.match(word) or _PROGRAM.search(word) for word in command.words)
 
 
-def translate(command: Command, setting: Setting) -> Draft:
+def translate(command: Command, context: Context) -> Draft:
     launcher, words = _split(command.words)
     draft = Draft(Flags(words))
     flags = draft.flags
-    model = read_model(draft, setting)
+    model = read_model(draft, context)
     stages, virtual_stages = _stages(flags)
     parallel = _parallel(flags)
-    devices = _devices(draft, launcher, setting, parallel["tp"] * parallel["pp"] * parallel["cp"])
+    devices = _devices(draft, launcher, context, parallel["tp"] * parallel["pp"] * parallel["cp"])
     training = _batch(flags) | _schedule(flags, virtual_stages) | _precision(flags)
     training |= _kernels(flags) | _recompute(flags, parallel["pp"] * virtual_stages)
     training |= _overlap(flags, parallel["tp"]) | _sharding(flags)
     draft.scenario = {
         "model": model,
-        "stack": _stack(draft, setting),
+        "stack": _stack(draft, context),
         "system": given({"devices": devices}),
         "parallel": given(parallel | {"layers_per_stage": stages}),
         "training": given(training),
@@ -59,11 +59,11 @@ def _split(words: list[str]) -> tuple[list[str], list[str]]:
     return words[: programs[-1]], words[programs[-1] + 1 :]
 
 
-def _stack(draft: Draft, setting: Setting) -> str:
+def _stack(draft: Draft, context: Context) -> str:
     if draft.flags.on("deepspeed"):
         return "megatron-deepspeed"
     old = next((name for name in _BEFORE_CORE if name in draft.flags), None)
-    if old and not setting.states("stack"):
+    if old and not context.states("stack"):
         draft.warnings.append(f"the stack is megatron-2022, since later releases have no --{old}.")
     return "megatron-2022" if old else "megatron-core"
 
@@ -83,10 +83,10 @@ def _parallel(flags: Flags) -> dict[str, Any]:
     }
 
 
-def _devices(draft: Draft, launcher: list[str], setting: Setting, replica: int) -> int | None:
-    stated = setting.states("system.devices", "parallel.dp")
+def _devices(draft: Draft, launcher: list[str], context: Context, replica: int) -> int | None:
+    stated = context.states("system.devices", "parallel.dp")
     try:
-        started = launchers.processes(launcher, setting.batch_job)
+        started = launchers.processes(launcher, context.batch_job)
     except ScenarioError:
         if stated:
             return None

@@ -6,7 +6,7 @@ from typing import Any
 from kelisim.catalog import Catalog, Figures
 from kelisim.errors import ScenarioError, echo
 from kelisim.importers.launch import repeats
-from kelisim.importers.launch.draft import Draft, Setting, given
+from kelisim.importers.launch.draft import Context, Draft, given
 from kelisim.importers.launch.flags import Flags
 from kelisim.models import patterns
 from kelisim.models.shape import MOST_LAYERS, Model
@@ -23,7 +23,7 @@ _MAY_DIFFER = ("vocab", "context")
 _NOT_OF_THE_SHAPE = ("description", "sources", *_MAY_DIFFER)
 
 
-def read_model(draft: Draft, setting: Setting) -> Any:
+def read_model(draft: Draft, context: Context) -> Any:
     """A catalogue name where the shape is that entry's, else the shape."""
     flags = draft.flags
     if name := flags.first_matching(_NOT_COSTED):
@@ -34,10 +34,10 @@ def read_model(draft: Draft, setting: Setting) -> Any:
     shape = _sizes(flags) | _conventions(flags) | _attention(flags)
     shape = given(shape | _window(draft, shape["layers"]) | _experts(draft, shape))
     try:
-        relative = _relative(Model.read(shape), setting.catalog)
+        relative = _relative(Model.read(shape), context.catalog)
     except ScenarioError as error:
         raise error.under("model") from None
-    vocab = _vocab(draft, setting, relative)
+    vocab = _vocab(draft, context, relative)
     if relative is None:
         return given(shape | {"vocab": vocab})
     own = {"vocab": vocab, "context": shape.get("context")}
@@ -166,10 +166,10 @@ def _relative(model: Model, catalog: Catalog) -> Model | None:
     return min(alike, key=lambda entry: entry.context != model.context, default=None)
 
 
-def _vocab(draft: Draft, setting: Setting, relative: Model | None) -> int | None:
+def _vocab(draft: Draft, context: Context, relative: Model | None) -> int | None:
     """Most scripts leave it to the tokenizer's files."""
     flags = draft.flags
-    if setting.states("model", "model.vocab"):
+    if context.states("model", "model.vocab"):
         flags.on("vocab-size", "padded-vocab-size")
         return None
     if vocab := flags.count("padded-vocab-size") or flags.count("vocab-size"):

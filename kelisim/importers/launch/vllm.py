@@ -9,7 +9,7 @@ from typing import Any
 from kelisim.documents import parse_yaml, read_document
 from kelisim.errors import ScenarioError, echo
 from kelisim.importers.launch.checkpoints import DTYPES, Checkpoint, find_checkpoint, quantised
-from kelisim.importers.launch.draft import Draft, Setting, given
+from kelisim.importers.launch.draft import Context, Draft, given
 from kelisim.importers.launch.flags import Flags, knowledge
 from kelisim.importers.shell import gaps
 from kelisim.importers.shell.script import Command
@@ -29,24 +29,24 @@ def starts(command: Command) -> bool:
     return _arguments(command.words) is not None
 
 
-def translate(command: Command, setting: Setting) -> Draft:
-    flags = _flags(_arguments(command.words) or [], setting.folder)
+def translate(command: Command, context: Context) -> Draft:
+    flags = _flags(_arguments(command.words) or [], context.folder)
     draft = Draft(flags)
-    checkpoint = _checkpoint(flags, setting)
+    checkpoint = _checkpoint(flags, context)
     first_engine = command.environment.get("VLLM_USE_V1") == "0"
     stack: Any = "vllm-2024" if first_engine else "vllm-2025"
     if flags.switch("disable-custom-all-reduce"):
         stack = {"base": stack, "collectives": "nccl"}
     inference = _precisions(draft, checkpoint) | _server(flags, first_engine=first_engine)
-    inference["speculative"] = _speculative(flags, setting.folder)
+    inference["speculative"] = _speculative(flags, context.folder)
     draft.scenario = {
         "model": checkpoint.model,
         "stack": stack,
         "system": {},
-        "parallel": _parallel(draft, checkpoint, setting),
+        "parallel": _parallel(draft, checkpoint, context),
         "inference": given(inference),
     }
-    if not setting.states(*(f"inference.{key}" for key in _LOAD)):
+    if not context.states(*(f"inference.{key}" for key in _LOAD)):
         draft.warnings.append(
             "a server's command has no load, so one request is played. Set inference.rate, "
             "concurrency or requests, with input_len and output_len."
@@ -86,13 +86,13 @@ def _config_words(path: Path) -> Iterator[str]:
             yield f"--{key}={text}".replace("\0", "")
 
 
-def _checkpoint(flags: Flags, setting: Setting) -> Checkpoint:
-    stated = setting.overrides.get("model")
+def _checkpoint(flags: Flags, context: Context) -> Checkpoint:
+    stated = context.overrides.get("model")
     if stated is not None and (local := find_checkpoint(str(stated), Path())):
         flags.on("model")
         return local
     name = flags.positional[0] if flags.positional else "".join((flags.values("model") or [])[:1])
-    found = None if gaps.has_gap(name) or not name else find_checkpoint(name, setting.folder)
+    found = None if gaps.has_gap(name) or not name else find_checkpoint(name, context.folder)
     flags.on("model")
     if stated is not None:
         return (found or Checkpoint(None))._replace(model=stated)
@@ -109,14 +109,14 @@ def _checkpoint(flags: Flags, setting: Setting) -> Checkpoint:
     )
 
 
-def _parallel(draft: Draft, checkpoint: Checkpoint, setting: Setting) -> dict[str, int]:
+def _parallel(draft: Draft, checkpoint: Checkpoint, context: Context) -> dict[str, int]:
     flags = draft.flags
     axes = {"tp": "tensor", "pp": "pipeline", "dp": "data"}
     parallel = {key: flags.count(f"{axis}-parallel-size") or 1 for key, axis in axes.items()}
     if (nodes := flags.count("nnodes") or 1) > 1:
         draft.devices_per_node = parallel["tp"] * parallel["pp"] * parallel["dp"] // nodes or None
     apart = flags.switch("enable-expert-parallel")
-    if not load_model(checkpoint.model, catalog=setting.catalog).experts:
+    if not load_model(checkpoint.model, catalog=context.catalog).experts:
         return parallel
     if parallel["dp"] > 1:
         why = "vLLM spreads experts over all replicas, but here each replica holds them all"

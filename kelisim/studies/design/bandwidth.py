@@ -16,7 +16,7 @@ from kelisim.studies.design.probe import SMALL_SHARE, Played, Probe, Settings, p
 from kelisim.studies.executors import as_finished
 from kelisim.units import format_time
 
-LESS = 0.8
+_LESS = 0.8
 """The answer is checked to fail at this share of it."""
 _MOSTLY = 0.55
 """Without TP overlap, Megatron still hides backward's all-reduces, which are half of them."""
@@ -126,10 +126,10 @@ def _need(question: _Question) -> LinkNeed:
     while True:
         # A library's choice of algorithm, or a server's of batches, can make less run faster.
         found = dial.edge(target_s, found).inside or UNLIMITED
-        if dial.at(LESS * found).time_s > target_s or found <= LEAST_BANDWIDTH:
+        if dial.at(_LESS * found).time_s > target_s or found <= LEAST_BANDWIDTH:
             break
-        found *= LESS
-    runs = [run for rate, run in dial.runs.items() if LESS * found <= rate < UNLIMITED]
+        found *= _LESS
+    runs = [run for rate, run in dial.runs.items() if _LESS * found <= rate < UNLIMITED]
     at, owed_s = dial.at(found), _owed_s(question, dial.at(found), unlimited)
     traffic = [
         Carried(
@@ -151,7 +151,7 @@ def _need(question: _Question) -> LinkNeed:
         negligible_bytes_per_s=None if hidden else found,
         settings=link.with_bandwidth(found),
         time_s=at.time_s,
-        less_s=dial.at(LESS * found).time_s,
+        less_s=dial.at(_LESS * found).time_s,
         unlimited_s=unlimited.time_s,
         traffic=traffic,
         played=[

@@ -18,7 +18,7 @@ from kelisim.studies.search.brief import draft_of
 from kelisim.units import format_power
 
 OWN = "your system"
-OF_THE_SITE = ("facility", "costs", "jitter", "seed")
+_OF_THE_SITE = ("facility", "costs", "jitter", "seed")
 """Keys under `system` that hold for whatever is bought."""
 OF_ONE_MACHINE = ("stragglers", "slow_links", "host_pauses")
 
@@ -60,7 +60,7 @@ def blueprints(origin: Origin, devices: Sequence[str]) -> Iterator[Blueprint]:
         names = [catalog.lineage(Device, name)[0] for name in devices] or catalog.names(Device)
     except ScenarioError as error:
         raise error.under("device") from None
-    site, draft = {key: own[key] for key in OF_THE_SITE if key in own}, draft_of(origin)
+    site, draft = {key: own[key] for key in _OF_THE_SITE if key in own}, draft_of(origin)
 
     def bought(system: Settings) -> Iterator[Origin]:
         """The scenario's stack goes with it, unless the device has software of its own."""
@@ -79,7 +79,7 @@ def blueprints(origin: Origin, devices: Sequence[str]) -> Iterator[Blueprint]:
     for name in catalog.names(Preset):
         yield from (Blueprint(each, name, True) for each in bought({"preset": name}))
     parts = {key: value for key, value in own.items() if key not in (*OF_ONE_MACHINE, "devices")}
-    named = [value for key, value in parts.items() if key not in OF_THE_SITE]
+    named = [value for key, value in parts.items() if key not in _OF_THE_SITE]
     listed = len(named) == 1 and isinstance(named[0], str)
     if not listed and (not devices or draft.system.device.name in names):
         yield Blueprint(as_written(origin, {"system": parts}), OWN)

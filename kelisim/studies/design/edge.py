@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 
 from kelisim.studies.design.probe import Played, Probe, Settings, rounded
 
-PRECISION = 0.02
+_PRECISION = 0.02
 _FIRST_STRIDE = 1.15
 _LONGEST_STRIDE = 16.0
 
@@ -49,7 +49,7 @@ class Dial:
                 return Edge(self.worst, None) if meets else Edge(None, self.best)
             near, far = far, min(far * stride, heaviest) if meets else max(far / stride, lightest)
             stride = min(stride**3, _LONGEST_STRIDE)
-        brentq(excess_s, near, far, xtol=lightest, rtol=PRECISION)
+        brentq(excess_s, near, far, xtol=lightest, rtol=_PRECISION)
         ordered = sorted(self.runs, key=self._burden)
         last = max(at for at, value in enumerate(ordered) if self.runs[value].time_s <= target_s)
         return Edge(ordered[last], next(iter(ordered[last + 1 :]), None))

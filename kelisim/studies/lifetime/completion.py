@@ -10,7 +10,7 @@ from kelisim.studies.lifetime.plan import Checkpoint, Plan, Workload
 from kelisim.studies.lifetime.times import format_duration
 from kelisim.units import YEAR_S
 
-MOST_FAILURES = 2_000_000
+_MOST_FAILURES = 2_000_000
 """Over all seeds. Checkpoints are not events, so their number has no limit."""
 _USUAL_SEEDS = 5
 _FAILURES_WORTH_SEEDS = 100_000
@@ -54,10 +54,10 @@ def with_defaults(plan: Plan, workloads: Sequence[Workload], system: System) -> 
     device_s = sum((each.devices or 0) * min(each.duration or life_s, life_s) for each in workloads)
     failures = min(device_s, system.devices * life_s) / plan.failures.mtbf
     seeds = plan.seeds or max(1, min(_USUAL_SEEDS, int(_FAILURES_WORTH_SEEDS / (failures + 1))))
-    if failures * seeds > MOST_FAILURES:
+    if failures * seeds > _MOST_FAILURES:
         raise ScenarioError(
             f"{seeds} x {format_duration(life_s)} may hold {failures * seeds:,.0f} failures, past "
-            f"the limit of {MOST_FAILURES:,}. Lower `duration` or `seeds`, or raise this.",
+            f"the limit of {_MOST_FAILURES:,}. Lower `duration` or `seeds`, or raise this.",
             "failures.mtbf",
         )
     return plan.model_copy(

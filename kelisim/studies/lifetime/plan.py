@@ -13,7 +13,7 @@ from kelisim.scenario.system import MOST_DEVICES, Devices
 from kelisim.schema import Index, Positive, Reader, Section, Share, between, quantity, whole
 
 FORMAT = 1
-MOST_WORKLOADS = 100
+_MOST_WORKLOADS = 100
 _LONGEST_LIFE_S = 100 * units.YEAR_S
 _MOST_PARTS_OF_A_DAY = 48
 _LONGEST_NAME = 80
@@ -166,8 +166,8 @@ class Plan(Section):
     @field_validator("workloads", mode="before")
     @classmethod
     def _are_not_too_many(cls, given: Any) -> Any:
-        if isinstance(given, list | tuple) and not 1 <= len(given) <= MOST_WORKLOADS:
-            raise ScenarioError(f"there are {len(given):,}. Give 1 to {MOST_WORKLOADS}.")
+        if isinstance(given, list | tuple) and not 1 <= len(given) <= _MOST_WORKLOADS:
+            raise ScenarioError(f"there are {len(given):,}. Give 1 to {_MOST_WORKLOADS}.")
         return given
 
     @model_validator(mode="after")

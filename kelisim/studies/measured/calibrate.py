@@ -15,7 +15,7 @@ from kelisim.errors import ScenarioError
 from kelisim.run.outcome import Progress
 from kelisim.studies.measured import fitting
 from kelisim.studies.measured.constants import Constant, as_changes, bearing_on
-from kelisim.studies.measured.errors import Comparison, SetErrors, compared, set_of, summary
+from kelisim.studies.measured.errors import ComparedValue, SetErrors, compared, set_of, summary
 from kelisim.studies.measured.fitting import Array, Linear, Prior
 from kelisim.studies.measured.predictions import WHOLE_RUNS, Prediction, predict
 from kelisim.studies.measured.records import records
@@ -56,7 +56,7 @@ class Calibration:
     """Each row is predicted by constants that were fitted without it."""
     source_left_out: dict[str, SetErrors]
     """Each whole run is predicted by constants that were fitted without any row of its source."""
-    rows: list[Comparison]
+    rows: list[ComparedValue]
     """Those behind `after`."""
     entries: dict[str, dict[str, Figures]]
     """The catalogue file's content."""
@@ -76,7 +76,7 @@ def calibrate(
     if lacking := set(report_only) - {row.source for row in rows}:
         raise ScenarioError(f"no row has the source {', '.join(sorted(lacking))}.", "--report-only")
     stages = [own for stage in _STAGES if (own := [row for row in rows if _is_of(row, stage)])]
-    before, after, left_out = list[Comparison](), list[Comparison](), list[Comparison]()
+    before, after, left_out = list[ComparedValue](), list[ComparedValue](), list[ComparedValue]()
     constants, entries = list[Fitted](), dict[str, dict[str, Figures]]()
     for number, own in enumerate(stages):
 
@@ -200,7 +200,7 @@ class _Stage:
             slopes[:, own] = bears * moved[:, None] / nudges[own]
         return slopes
 
-    def held_out(self, groups: Sequence[Hashable]) -> list[Comparison]:
+    def held_out(self, groups: Sequence[Hashable]) -> list[ComparedValue]:
         """Each group of rows, predicted in full with constants solved for without it."""
         found: dict[int, Prediction] = {}
         for group in dict.fromkeys(groups):

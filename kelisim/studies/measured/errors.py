@@ -9,13 +9,13 @@ from kelisim.devices.dtypes import SIZE_BYTES
 from kelisim.studies.measured.predictions import Prediction
 from kelisim.studies.measured.rows import Row
 
-MISS = 1.0
+_MISS = 1.0
 """The error that a value which cannot be predicted counts as."""
 GROUPINGS = ("source", "device", "stack")
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ComparedValue:
     id: str
     metric: str
     measured: float
@@ -44,10 +44,10 @@ class Errors:
     """The mean signed error of what was predicted; above zero is too slow or too large."""
 
     @classmethod
-    def of(cls, comparisons: Sequence[Comparison]) -> "Errors":
+    def of(cls, comparisons: Sequence[ComparedValue]) -> "Errors":
         signed = [each.error for each in comparisons if each.error is not None]
         misses = len(comparisons) - len(signed)
-        sizes = [*map(abs, signed), *[MISS] * misses]
+        sizes = [*map(abs, signed), *[_MISS] * misses]
         return cls(
             len(sizes), misses, median(sizes), fmean(sizes), max(sizes), fmean(signed or [0])
         )
@@ -84,11 +84,11 @@ def set_of(row: Row, metric: str) -> str:
     return form
 
 
-def compared(rows: Iterable[Row], predictions: Iterable[Prediction]) -> Iterator[Comparison]:
+def compared(rows: Iterable[Row], predictions: Iterable[Prediction]) -> Iterator[ComparedValue]:
     for row, (values, reason) in zip(rows, predictions, strict=True):
         for metric, measured in row.measured.items():
             predicted = values.get(metric)
-            yield Comparison(
+            yield ComparedValue(
                 row.id,
                 metric,
                 measured,
@@ -102,7 +102,7 @@ def compared(rows: Iterable[Row], predictions: Iterable[Prediction]) -> Iterator
             )
 
 
-def summary(comparisons: Iterable[Comparison]) -> dict[str, SetErrors]:
+def summary(comparisons: Iterable[ComparedValue]) -> dict[str, SetErrors]:
     return {
         name: SetErrors(
             Errors.of(own),
@@ -115,7 +115,7 @@ def summary(comparisons: Iterable[Comparison]) -> dict[str, SetErrors]:
     }
 
 
-def grouped(comparisons: Iterable[Comparison], by: str) -> dict[str, list[Comparison]]:
+def grouped(comparisons: Iterable[ComparedValue], by: str) -> dict[str, list[ComparedValue]]:
     groups = defaultdict(list)
     for each in comparisons:
         groups[getattr(each, by)].append(each)

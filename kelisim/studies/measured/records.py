@@ -8,7 +8,7 @@ from kelisim.devices.device import Device
 from kelisim.devices.stack import Stack
 from kelisim.run import accuracy
 from kelisim.studies.measured.cases import scenario_of
-from kelisim.studies.measured.errors import Comparison, Errors, grouped
+from kelisim.studies.measured.errors import ComparedValue, Errors, grouped
 from kelisim.studies.measured.predictions import WHOLE_RUNS
 from kelisim.studies.measured.rows import Row
 
@@ -17,7 +17,7 @@ _LEAST_ERROR = 0.001
 
 
 def records(
-    rows: Sequence[Row], fitted: Sequence[Row], held_out: Sequence[Comparison], catalog: Catalog
+    rows: Sequence[Row], fitted: Sequence[Row], held_out: Sequence[ComparedValue], catalog: Catalog
 ) -> dict[str, dict[str, Figures]]:
     """Of one level's `rows`. Those that were only reported validate a stack as much as the rest."""
     if not fitted or fitted[0].case.form == "collectives":
@@ -55,7 +55,7 @@ def _kernels(name: str, rows: Sequence[Row], catalog: Catalog) -> Figures:
 
 
 def _validation(
-    rows: Sequence[Row], totals: Sequence[Comparison], stack: Stack, catalog: Catalog
+    rows: Sequence[Row], totals: Sequence[ComparedValue], stack: Stack, catalog: Catalog
 ) -> Figures:
     """What the stack was validated on before still counts, since the fit started from it."""
     scenarios = [scenario_of(row.case, catalog) for row in rows]

@@ -13,7 +13,7 @@ from kelisim.tables import Table, read_table
 Form = Literal["training", "inference", "gemm", "attention", "collectives"]
 Value = str | float | bool
 
-MOST_ROWS = 1_000_000
+_MOST_ROWS = 1_000_000
 _PUBLISHED = Path(__file__).with_name("published")
 _FOR_THE_READER = ("id", "source", "assumed")
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -99,7 +99,7 @@ def read_measurements(paths: Iterable[str | os.PathLike[str]]) -> Measurements:
     spellings = {name: [name] for name in (*names, *_FOR_THE_READER)}
     found = Measurements([], [])
     for path in list(paths) or sorted(_PUBLISHED.glob("*.csv")):
-        table = read_table(Path(path), spellings, ["device"], MOST_ROWS)
+        table = read_table(Path(path), spellings, ["device"], _MOST_ROWS)
         form = _form_of(table)
         found.rows.extend(_rows(table, form))
         read = (*" ".join(_FORMS[form]).split(), *_FOR_THE_READER, "model")

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from kelisim.catalog import Catalog
 from kelisim.run.outcome import Progress
-from kelisim.studies.measured.errors import Comparison, SetErrors, compared, summary
+from kelisim.studies.measured.errors import ComparedValue, SetErrors, compared, summary
 from kelisim.studies.measured.predictions import predict
 from kelisim.studies.measured.rows import Measurements
 
 
 @dataclass(frozen=True)
 class Validated:
-    rows: list[Comparison]
+    rows: list[ComparedValue]
     """One for each measured value."""
     summary: dict[str, SetErrors]
     warnings: list[str]

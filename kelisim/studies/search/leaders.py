@@ -22,7 +22,7 @@ _EVENTS_TO_SET_UP = 800
 _ROUNDS, _LEAST_PLAYS, _TRIES_FOR_A_PLACE = 8, 3, 3
 _MARGIN = 1.12
 """The closed forms are seldom further than this from the timeline."""
-TWINS_WITHIN = 0.005
+_TWINS_WITHIN = 0.005
 _SHAPE = ("tp", "cp", "pp", "dp", "ep", "expert_tp", "micro_batch", "schedule", "virtual_stages")
 # How far back in the queue a plan is moved, as a share of its time.
 _FOR_A_TWIN, _FOR_OVERFLOW, _FOR_AN_UNTRIED_KIND = 0.03, 5.0, -0.01
@@ -66,7 +66,7 @@ class Leaders:
         kept: list[int] = []
         fitting = [index for index, plan in self.played.items() if plan.memory.fits]
         for index in sorted(fitting, key=lambda i: _merit(self.played[i])):
-            limit_s = self.played[index].total_s / (1 + TWINS_WITHIN)
+            limit_s = self.played[index].total_s / (1 + _TWINS_WITHIN)
             alike = (self.played[i] for i in kept if self._shape[i] == self._shape[index])
             if len(kept) < self._top and all(plan.total_s < limit_s for plan in alike):
                 kept.append(index)
@@ -97,7 +97,7 @@ class Leaders:
             queue_s = np.where(open_, likely_s * (1 + delay + _FOR_A_TWIN * self._twin), np.inf)
             chosen.append(index := int(queue_s.argmin()))
             open_[index] = self._waiting[index] = False
-            near = abs(self._estimate_s / self._estimate_s[index] - 1) <= TWINS_WITHIN
+            near = abs(self._estimate_s / self._estimate_s[index] - 1) <= _TWINS_WITHIN
             self._twin |= near & (self._shape == self._shape[index]) & (overflow[index] == 0)
         return chosen
 

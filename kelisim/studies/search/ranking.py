@@ -12,7 +12,7 @@ from kelisim.scenario.training import Training
 from kelisim.studies.search.batches import Batch, Cut, Family, Rows, families
 from kelisim.studies.search.space import Settings, Space
 
-SURELY_FITS, MAY_FIT = 0.92, 1.2
+_SURELY_FITS, MAY_FIT = 0.92, 1.2
 """Fullness by the closed forms, which may be a little off either way."""
 _VARIED = ("schedule", "virtual_stages", "pp_overlap", "zero_stage", "dp_overlap", "offload")
 
@@ -85,7 +85,7 @@ class Ranking:
         It is NaN where a plan fits already, and so needs no more.
         """
         for offload, total_s in bounds_s.items():
-            fits = batch.fullness(_with(variant, offload)) <= SURELY_FITS
+            fits = batch.fullness(_with(variant, offload)) <= _SURELY_FITS
             bounds_s[offload] = np.where(fits, np.nan, total_s)
         for offload in self._space.offloads:
             with_less_s = [each for less, each in bounds_s.items() if {*less} < {*offload}]
@@ -100,7 +100,7 @@ class Ranking:
             nearest = (fullness == fullness.min()) & (fullness < self._least_fullness)
             if len(rows := np.flatnonzero((fullness <= MAY_FIT) | nearest)):
                 bound_s[rows] = self._cost(batch, training, rows)
-                bound_s[fullness <= SURELY_FITS] = np.nan
+                bound_s[fullness <= _SURELY_FITS] = np.nan
 
     def _cost(self, batch: Batch, training: Training, rows: Rows) -> Array:
         total_s, fullness = batch.total_s(training, rows), batch.fullness(training)[rows]
@@ -110,7 +110,7 @@ class Ranking:
             values = [settings[key]] if key in settings else (c.settings[key] for c in batch.cuts)
             self.used[key].update(getattr(value, "path", value) for value in values)
         self._least_fullness = min(self._least_fullness, fullness.min())
-        if len(faster_s := total_s[(fullness <= SURELY_FITS) & (total_s < self._fastest_s[-1])]):
+        if len(faster_s := total_s[(fullness <= _SURELY_FITS) & (total_s < self._fastest_s[-1])]):
             self._fastest_s = np.sort(np.append(self._fastest_s, faster_s))[: self._keep]
         return total_s
 

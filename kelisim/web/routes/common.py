@@ -8,7 +8,7 @@ from kelisim.web.messages import MOST_ID, MOST_NAME_LENGTH
 from kelisim.web.service import Service
 from kelisim.web.uploads import safe_name
 
-MEDIA_TYPES = {
+_MEDIA_TYPES = {
     ".csv": "text/csv",
     ".gz": "application/gzip",
     ".html": "text/html",
@@ -45,13 +45,13 @@ Filename = Annotated[
 
 def gives_files(*endings: str) -> dict[str, Any]:
     """The arguments of a route whose response is a `download`."""
-    content: dict[str, Any] = {MEDIA_TYPES[ending]: {} for ending in endings}
+    content: dict[str, Any] = {_MEDIA_TYPES[ending]: {} for ending in endings}
     return {"response_class": Response, "responses": {200: {"content": content}}}
 
 
 def download(content: bytes, name: str, ending: str) -> Response:
     return Response(
         content,
-        media_type=MEDIA_TYPES[ending[ending.rindex(".") :]],
+        media_type=_MEDIA_TYPES[ending[ending.rindex(".") :]],
         headers={"Content-Disposition": f'attachment; filename="{safe_name(name)}{ending}"'},
     )
