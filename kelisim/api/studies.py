@@ -8,7 +8,7 @@ from kelisim.api.runs import loaded
 from kelisim.errors import ScenarioError
 from kelisim.run.outcome import Outcome, Progress
 from kelisim.scenario.catalog_files import CatalogFiles
-from kelisim.scenario.loading import Overrides, Source, as_written
+from kelisim.scenario.loading import Overrides, Source
 
 if TYPE_CHECKING:
     from kelisim.studies.capacity import Capacity
@@ -75,9 +75,7 @@ def sweep(
 
     if only and not best_plan:
         raise ScenarioError("this limits the search for a best plan. Ask for one too.", "only")
-    grid = study.grid_of(
-        as_written(scenario, catalog=catalog), vary, overrides, only if best_plan else None
-    )
+    grid = study.grid_of(scenario, vary, overrides, only if best_plan else None, catalog)
     with open_executor(jobs, scheduler) as executor:
         if output is None:
             return study.sweep(grid, executor, progress)

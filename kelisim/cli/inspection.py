@@ -57,6 +57,6 @@ def inspect(
         check_target(trace)
     with spelt_as_options("steps"), progress_bar("Reading") as progress:
         found = kelisim.inspect(traces, loaded, steps=steps, fold=not no_fold, progress=progress)
-    warnings = [*found.warnings, *(found.write_trace(trace) if trace else ())]
-    report(found, as_json, lambda: findings(found), warnings)
+    found.warnings.extend(found.write_trace(trace) if trace else ())
+    report(found, as_json, lambda: findings(found), found.warnings)
     wrote(trace, hint=OPEN_IN_PERFETTO)

@@ -40,7 +40,7 @@ def lifetime(
     with progress_bar("Playing the years") as progress:
         answer = kelisim.lifetime(plan, settings or (), catalog=catalog, progress=progress)
     check_outputs((Path(each.scenario.origin.file) for each in answer.plan.plan.workloads), trace)
-    left_out = answer.write_trace(trace) if trace else []
-    report(answer, as_json, lambda: lifetime_tables.renderables(answer), answer.warnings + left_out)
+    answer.warnings.extend(answer.write_trace(trace) if trace else ())
+    report(answer, as_json, lambda: lifetime_tables.renderables(answer), answer.warnings)
     wrote(trace, hint=OPEN_IN_PERFETTO)
     write_report(answer, report_file)

@@ -74,8 +74,8 @@ def run(
         result = kelisim.simulate(
             loaded, fold=not no_fold, window=_window(window), progress=progress
         )
-    left_out = files.write(result)
-    report(result, as_json, lambda: tables.outcome(result), [*result.warnings, *left_out])
+    result.warnings.extend(files.write(result))
+    report(result, as_json, lambda: tables.outcome(result), result.warnings)
     readers = "`kelisim inspect` and Holistic Trace Analysis read it."
     wrote(trace, hint=readers if trace_format == "pytorch" else OPEN_IN_PERFETTO)
     write_report(result, report_file)

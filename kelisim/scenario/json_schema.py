@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from pydantic import PlainValidator
+from pydantic import BeforeValidator, PlainValidator
 from pydantic.fields import FieldInfo
 
 from kelisim.catalog import SHIPPED, Catalog, Entry
@@ -134,18 +134,18 @@ def _words(words: Iterable[str]) -> list[Schema]:
 
 
 def _numbers(kind: type, validators: Iterable[Any]) -> Iterator[Schema]:
-    """A field's reader is asked what it takes, so that the two cannot disagree."""
-    readers = [each for each in validators if isinstance(each, Reader)]
+    """A field's readers are asked for its sign and its units, so that the two cannot disagree."""
+    readers: list[Any] = [each for each in validators if isinstance(each, BeforeValidator)]
 
     def takes(value: object) -> bool:
         try:
-            return all(each.read(value) is not None for each in readers)
+            return all(each.func(value) is not None for each in readers)
         except ScenarioError:
             return False
 
     least = {} if takes(-1) else {"minimum" if takes(0) else "exclusiveMinimum": 0}
     yield {"type": "integer" if kind is int else "number"} | least
-    dimensions = [each.dimension for each in readers if each.dimension]
+    dimensions = [each.dimension for each in readers if isinstance(each, Reader) and each.dimension]
     signs = (each.sign for each in dimensions if each.sign)
     endings = (unit for each in dimensions for unit in each.units)
     yield _TEXT | {"pattern": rf"^{_optional(signs)}{_NUMBER}\s*{_optional(endings)}$"}

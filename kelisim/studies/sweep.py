@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from kelisim.errors import ScenarioError
 from kelisim.run import job
 from kelisim.run.outcome import FORMAT, Options, Outcome, Progress
+from kelisim.scenario.catalog_files import CatalogFiles
 from kelisim.scenario.loading import Overrides, Source, as_written, load, read_overrides
 from kelisim.scenario.scenario import Origin
 from kelisim.studies.answer import Answer
@@ -52,7 +53,13 @@ class Grid(NamedTuple):
     points: list[Point | ScenarioError]
 
 
-def grid_of(source: Source, vary: Values, overrides: Overrides, only: Values | None) -> Grid:
+def grid_of(
+    source: Source,
+    vary: Values,
+    overrides: Overrides,
+    only: Values | None,
+    catalog: CatalogFiles = None,
+) -> Grid:
     values, changes = read_values(vary, "vary"), read_overrides(overrides)
     if not values:
         raise ScenarioError("nothing is varied. Give a key and values: parallel.tp=2,4.", "vary")
@@ -62,7 +69,7 @@ def grid_of(source: Source, vary: Values, overrides: Overrides, only: Values | N
         raise ScenarioError(
             f"{count:,} points are past the limit of {_MOST_POINTS:,}. Drop some.", "vary"
         )
-    base = as_written(source, changes)
+    base = as_written(source, changes, catalog=catalog)
     limits = None if only is None else read_values(only, "only")
     # A varied key replaces all that is under it, so what is set there has to be set again.
     under = {k: v for k, v in changes.items() if any(k.startswith(f"{key}.") for key in values)}

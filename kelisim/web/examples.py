@@ -8,6 +8,7 @@ import kelisim
 from kelisim.catalog import Catalog
 from kelisim.errors import ScenarioError
 from kelisim.export.examples import examples_folder
+from kelisim.export.figure_names import machine_of
 from kelisim.web import drafts
 from kelisim.web.tasks import job_of
 
@@ -40,7 +41,7 @@ def read_examples(catalog: Catalog) -> list[Example]:
             id=file.stem,
             job=job_of(scenario),
             model=scenario.model.name,
-            machine=f"{system.devices:,} x {system.device.name}",
+            machine=machine_of(system),
             note=" ".join(line.lstrip("# ") for line in heading),
             yaml=drafts.written(given),  # without the note, which an edit would make untrue
         )

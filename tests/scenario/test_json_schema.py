@@ -51,6 +51,7 @@ def test_every_example_is_valid_as_written_and_as_a_result_repeats_it(validator)
         "training: {}\nsystem: {device: {base: h100-sxm, memory_bandwidth: 3.35TB/s, "
         "memory_capacity: 120 GiB, peak_flops: 2 PFLOP/s}, nic: {bandwidth: 200 Gb/s}}",
         "training: {}\nsystem: {device: h200, devices: 16, topology: {links: [[0, s], [1, s]]}}",
+        "training: {}\nsystem: {device: {base: h100-sxm, kernel_overhead: 3 us}}",
         "inference: {input_len: {min: 1, max: 9}, rate: 4, warmup: 3 s, slo: {ttft: 500 ms}}",
         "inference: {disaggregated: true, speculative: {draft_model: gpt2}}\nparallel: {dp: 2}",
     ],

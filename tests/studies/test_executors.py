@@ -41,7 +41,7 @@ def test_leaving_stops_the_workers_in_the_middle_of_an_item():
 @pytest.mark.parametrize(
     ("jobs", "scheduler", "said"),
     [
-        (0, None, "from 1"),
+        (0, None, "at least 1"),
         (2, "tcp://127.0.0.1:1", "its own workers"),
         (None, "", "must be like"),
         (None, "127.0.0.1", "must be like"),

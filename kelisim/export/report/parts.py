@@ -1,4 +1,7 @@
-"""What a report is made of. All text here is plain; only that inside a figure is escaped."""
+"""What a report is made of. All text here is plain; only that inside a figure is escaped.
+
+The web store keeps reports in this form, so `report.js` must go on drawing every earlier one.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields

@@ -2,14 +2,13 @@
 
 from typing import NamedTuple
 
+from kelisim.devices.dtypes import FP32_BYTES
 from kelisim.mapping.layout import Layout
 from kelisim.mapping.machine import Machine
 from kelisim.mapping.work import Collective
 from kelisim.models import counts
 from kelisim.scenario.scenario import Scenario
 from kelisim.scenario.system import System
-
-_FP32_BYTES = 4
 
 
 class Saved(NamedTuple):
@@ -27,7 +26,7 @@ def saved_state(scenario: Scenario, copies: int) -> Saved:
     layout, system = Layout(Machine(scenario)), scenario.system
     weights = layout.per_parameter.sent_weights
     # Adam's two moments, and a master copy of narrow weights. Gradients are not kept.
-    optimizer = _FP32_BYTES * (2 + (weights < _FP32_BYTES))
+    optimizer = FP32_BYTES * (2 + (weights < FP32_BYTES))
     parts = [layout.parts_of_rank(rank) for rank in range(scenario.parallel.pp)]
     shares = [layout.parameters(own, sharded=True) for own in parts]
     fullest = shares.index(max(shares))

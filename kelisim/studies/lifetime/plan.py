@@ -70,7 +70,7 @@ class Failures(Section):
     # The Llama 3 Herd of Models (arXiv 2407.21783), section 3.3.4: 419 unplanned interruptions in
     # 54 days on 16,384 H100s, of which about 78% came from hardware. The times are estimates.
     mtbf: Annotated[float, _time(most_s=1e12 * units.YEAR_S), _IN_SECONDS] = Field(
-        50_700 * 3600.0, description="Of one device, with its share of all around it."
+        50_700 * units.HOUR_S, description="Of one device, with its share of all around it."
     )
     hardware_share: Share = Field(0.78, description="Of failures, those that need a repair.")
     detection: _Delay = Field(120.0, description="From a failure until it is noticed.")

@@ -1,8 +1,8 @@
 """Long times, for people."""
 
-from kelisim.units import DAY_S, YEAR_S, format_time
+from kelisim.units import DAY_S, HOUR_S, YEAR_S, format_time
 
-_UNITS = ((YEAR_S, "years"), (DAY_S, "days"), (3600.0, "h"), (60.0, "min"))
+_UNITS = ((YEAR_S, "years"), (DAY_S, "days"), (HOUR_S, "h"), (60.0, "min"))
 
 
 def unit_of(seconds: float) -> tuple[float, str]:

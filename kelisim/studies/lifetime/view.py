@@ -14,7 +14,7 @@ from kelisim.studies.lifetime.life import Life
 from kelisim.studies.lifetime.serving import Service
 from kelisim.studies.lifetime.tenant import Tenant
 from kelisim.studies.lifetime.training import PHASES, Trainer
-from kelisim.units import DAY_S
+from kelisim.units import DAY_S, HOUR_S
 
 PHASE_NAMES = {
     "training": "training",
@@ -28,7 +28,7 @@ _MOST_FAILURES = 20_000
 _MOST_CHECKPOINTS = 100_000
 _POINTS = 2000
 _MOST_CHANGES = 100_000
-_FINE_ENOUGH_FOR_A_DAY_S = 3 * 3600
+_FINE_ENOUGH_FOR_A_DAY_S = 3 * HOUR_S
 _LEAST_S = 1e-6
 
 

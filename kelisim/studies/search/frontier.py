@@ -11,6 +11,7 @@ from kelisim.scenario.loading import load
 from kelisim.studies.executors import as_finished
 from kelisim.studies.search.answer import FrontierPoint
 from kelisim.studies.search.deployments import Replica
+from kelisim.units import HOUR_S
 
 _REQUESTS_FOR_A_CLIENT, _LEAST_REQUESTS = 4, 20
 _OTHER_LOADS = ("batch", "rate", "burstiness", "speedup", "disaggregated")
@@ -78,7 +79,7 @@ def _point(replica: Replica, outcome: Outcome) -> FrontierPoint | None:
         ttft_s=outcome.ttft_s.mean,
         tpot_s=outcome.tpot_s.mean if outcome.tpot_s else None,
         output_tokens_per_s_per_device=each_per_s,
-        output_tokens_per_usd=price and each_per_s * 3600 / price,
+        output_tokens_per_usd=price and each_per_s * HOUR_S / price,
         meets_slo=attained >= slo.attainment if slo and attained is not None else None,
         scenario=outcome.scenario,
     )

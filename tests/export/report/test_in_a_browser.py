@@ -1,4 +1,7 @@
+import json
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -7,6 +10,7 @@ import kelisim
 from kelisim.api.reports import report_of
 from tests.support.scenarios import SMALL, small
 from tests.support.screenshot import OFFLINE_FLAGS
+from tests.support.shared import ROOT
 
 NAME = "</script><b>&amp;%{x}'"
 TIMELINE = "[data-chart=timeline]"
@@ -88,3 +92,18 @@ def test_another_report_takes_its_place_and_names_stay_text(page):
     bars.locator(".bars .point").first.hover(force=True)
     assert bars.locator(".hovertext .line").first.text_content() == NAME
     assert page.locator("#report b, #report script").count() == 0
+
+
+def test_the_report_in_a_web_store_of_format_1_is_still_drawn(page):
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.executescript((ROOT / "tests/web/store-format-1.sql").read_text(encoding="utf-8"))
+        (text,) = db.execute("SELECT content FROM outputs WHERE name = 'report.json'").fetchone()
+    stored = json.loads(text)
+    page.evaluate(REDRAW, stored)
+    assert page.locator("h1").text_content() == stored["title"]
+    assert page.locator(".kr-value").all_text_contents() == [h["value"] for h in stored["headline"]]
+    charts = [chart["name"] for section in stored["sections"] for chart in section["charts"]]
+    assert charts
+    for name in charts:
+        page.locator(f"[data-chart='{name}']").scroll_into_view_if_needed()
+        page.locator(f"[data-chart='{name}'] .main-svg").first.wait_for()
