@@ -4,6 +4,13 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 2_000_000
+
+
+def collect_seldom() -> None:
+    """In a process of our own. Searching a played timeline for garbage finds none."""
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS, 0, 0)
+
 
 @contextmanager
 def collection_paused() -> Iterator[None]:

@@ -21,7 +21,7 @@ devices:
     attention_efficiency: 0.8944
     cache_efficiency: {bf16: 0.97, fp8: 0.9572}
     attention_overhead: 9.268e-06
-    sustained_efficiency: {bf16: 0.8234, fp8: 0.9135}
+    sustained_efficiency: {bf16: 0.8191, fp8: 0.9458}
   gb200:
     matrix_efficiency: {bf16: 0.6688, fp8: 0.5496}
     memory_efficiency: 0.8666
@@ -31,7 +31,7 @@ devices:
     attention_efficiency: 0.7991
     cache_efficiency: {bf16: 0.97, fp8: 0.97}
     attention_overhead: 1.045e-05
-    sustained_efficiency: {bf16: 0.8585, fp8: 0.9129}
+    sustained_efficiency: {bf16: 0.8426, fp8: 0.9146}
   h100-sxm:
     matrix_efficiency: {bf16: 0.8004, fp8: 0.624}
     memory_efficiency: 0.8999
@@ -41,7 +41,7 @@ devices:
     attention_efficiency: 0.8315
     cache_efficiency: {bf16: 0.96, fp8: 0.8227}
     attention_overhead: 1.196e-05
-    sustained_efficiency: {bf16: 0.9078, fp8: 1.0}
+    sustained_efficiency: {bf16: 0.906, fp8: 1.0}
   h200:
     matrix_efficiency: {bf16: 0.7657, fp8: 0.6376}
     memory_efficiency: 0.9036
@@ -58,13 +58,13 @@ devices:
     sram_efficiency: 0.6089
     kernel_overhead: 6.396e-06
     fitted_on: 59 gemm rows of deepbench
-    sustained_efficiency: {bf16: 0.8442}
-  a100-40gb: {memory_efficiency: 0.9127}
-  gaudi2: {memory_efficiency: 0.9273}
-  gh200: {memory_efficiency: 0.9111}
-  mi250: {memory_efficiency: 0.8171}
-  mi300x: {memory_efficiency: 0.5766}
-  sn40l: {memory_efficiency: 0.9075}
+    sustained_efficiency: {bf16: 0.818}
+  a100-40gb: {memory_efficiency: 0.9164}
+  gaudi2: {memory_efficiency: 0.9244}
+  gh200: {memory_efficiency: 0.9155}
+  mi250: {memory_efficiency: 0.8221}
+  mi300x: {memory_efficiency: 0.5829}
+  sn40l: {memory_efficiency: 0.9068}
 scale_ups:
   nvswitch-2: {launch_latency: 8.87e-06, latency: 9.184e-07, efficiency: 0.7404, low_latency_efficiency: 0.8652,
     switch_latency: 7.0e-05, switch_efficiency: 0.8, custom_latency: 5.359e-06, custom_efficiency: 0.8912}
@@ -83,18 +83,18 @@ nics:
     point_to_point_efficiency: 0.9067}
 stacks:
   gpt-fast:
-    compute_efficiency: 0.8598
-    attention_efficiency: 0.8229
+    compute_efficiency: 0.8715
+    attention_efficiency: 0.8252
     memory_efficiency: 1.0
-    step_overhead: 2.788e-05
-    layer_overhead: 0.0002618
-    collective_overhead: 6.45e-07
-    sequence_overhead: 1.543e-08
-    prompt_overhead: 0.00572
+    step_overhead: 3.3e-05
+    layer_overhead: 0.0002409
+    collective_overhead: 7.663e-07
+    sequence_overhead: 1.606e-08
+    prompt_overhead: 0.005731
     validation:
       fitted_on: [gpt-fast]
       runs: {a100-80gb: 24}
-      error: {a100-80gb: 0.105}
+      error: {a100-80gb: 0.106}
       ranges:
         hidden: [4096, 16384]
         tp: [1, 8]
@@ -106,16 +106,16 @@ stacks:
   tensorrt-llm-2025:
     compute_efficiency: 1.0
     attention_efficiency: 1.0
-    memory_efficiency: 0.829
-    step_overhead: 0.0005457
-    layer_overhead: 0.0002011
-    collective_overhead: 3.485e-06
-    sequence_overhead: 1.203e-06
-    prompt_overhead: 0.00404
+    memory_efficiency: 0.8302
+    step_overhead: 0.0005451
+    layer_overhead: 0.0001363
+    collective_overhead: 3.458e-06
+    sequence_overhead: 1.718e-06
+    prompt_overhead: 0.004269
     validation:
       fitted_on: [inferencemax, nim, trtllm-1.x]
       runs: {a100-80gb: 13, b200: 26, gb200: 8, h100-sxm: 31, h200: 41}
-      error: {a100-80gb: 0.051, b200: 0.077, gb200: 0.123, h100-sxm: 0.083, h200: 0.141}
+      error: {a100-80gb: 0.051, b200: 0.076, gb200: 0.121, h100-sxm: 0.083, h200: 0.14}
       ranges:
         hidden: [4096, 16384]
         tp: [1, 8]
@@ -126,17 +126,17 @@ stacks:
       features: [experts, fp4, fp8]
   vllm-2025:
     compute_efficiency: 1.0
-    attention_efficiency: 0.775
-    memory_efficiency: 0.9855
-    step_overhead: 0.0001747
-    layer_overhead: 0.0002618
-    collective_overhead: 2.124e-06
-    sequence_overhead: 2.563e-05
-    prompt_overhead: 0.01067
+    attention_efficiency: 0.7657
+    memory_efficiency: 0.9881
+    step_overhead: 0.0001833
+    layer_overhead: 0.0002409
+    collective_overhead: 2.183e-06
+    sequence_overhead: 2.502e-05
+    prompt_overhead: 0.01055
     validation:
       fitted_on: [inferencemax]
       runs: {b200: 7, h100-sxm: 17, h200: 5}
-      error: {b200: 0.062, h100-sxm: 0.074, h200: 0.034}
+      error: {b200: 0.062, h100-sxm: 0.074, h200: 0.036}
       ranges:
         hidden: [8192, 8192]
         tp: [1, 8]
@@ -145,18 +145,18 @@ stacks:
         batch: [4, 64]
       features: [fp4, fp8]
   deepspeed-mii:
-    compute_efficiency: 0.8575
-    memory_efficiency: 0.9014
-    step_overhead: 0.0005764
-    layer_overhead: 0.0002824
-    collective_overhead: 2.221e-05
-    sequence_overhead: 9.345e-05
-    prompt_overhead: 0.005258
-    head_read_efficiency: 0.3851
+    compute_efficiency: 0.8583
+    memory_efficiency: 0.9365
+    step_overhead: 0.0006801
+    layer_overhead: 0.0002792
+    collective_overhead: 2.604e-05
+    sequence_overhead: 9.141e-05
+    prompt_overhead: 0.005299
+    head_read_efficiency: 0.3805
     validation:
       fitted_on: [lib]
       runs: {a100-40gb: 25}
-      error: {a100-40gb: 0.1}
+      error: {a100-40gb: 0.101}
       ranges:
         hidden: [4096, 8192]
         tp: [1, 4]
@@ -166,18 +166,18 @@ stacks:
         batch: [1, 64]
       features: [experts]
   llama.cpp:
-    compute_efficiency: 0.6552
-    memory_efficiency: 0.6532
-    step_overhead: 0.001501
-    layer_overhead: 0.0001746
-    collective_overhead: 3.18e-05
-    sequence_overhead: 0.0001766
-    prompt_overhead: 0.005747
-    head_read_efficiency: 0.7667
+    compute_efficiency: 0.658
+    memory_efficiency: 0.6556
+    step_overhead: 0.00153
+    layer_overhead: 0.0001606
+    collective_overhead: 3.274e-05
+    sequence_overhead: 0.0001834
+    prompt_overhead: 0.005761
+    head_read_efficiency: 0.7649
     validation:
       fitted_on: [lib]
       runs: {a100-40gb: 3, gh200: 2, h100-sxm: 3, mi300x: 4}
-      error: {a100-40gb: 0.227, gh200: 0.055, h100-sxm: 0.111, mi300x: 0.512}
+      error: {a100-40gb: 0.202, gh200: 0.055, h100-sxm: 0.103, mi300x: 0.514}
       ranges:
         hidden: [3584, 4096]
         tp: [1, 1]
@@ -188,17 +188,17 @@ stacks:
       features: [experts]
   tensorrt-llm-2024:
     compute_efficiency: 1.0
-    memory_efficiency: 0.9488
-    step_overhead: 6.806e-05
-    layer_overhead: 8.728e-05
-    collective_overhead: 1.928e-05
-    sequence_overhead: 1.153e-06
-    prompt_overhead: 0.001659
+    memory_efficiency: 0.9476
+    step_overhead: 7.805e-05
+    layer_overhead: 8.031e-05
+    collective_overhead: 1.91e-05
+    sequence_overhead: 1.276e-06
+    prompt_overhead: 0.001661
     head_read_efficiency: 1.0
     validation:
       fitted_on: [lib, trtllm-0.8]
       runs: {a100-40gb: 46, a100-80gb: 12, gh200: 17, h100-sxm: 36, h200: 12}
-      error: {a100-40gb: 0.115, a100-80gb: 0.101, gh200: 0.082, h100-sxm: 0.085, h200: 0.121}
+      error: {a100-40gb: 0.116, a100-80gb: 0.102, gh200: 0.081, h100-sxm: 0.085, h200: 0.121}
       ranges:
         hidden: [3584, 8192]
         tp: [1, 8]
@@ -211,15 +211,15 @@ stacks:
     compute_efficiency: 1.0
     memory_efficiency: 1.0
     step_overhead: 0.00156
-    layer_overhead: 0.0003877
-    collective_overhead: 1.241e-05
-    sequence_overhead: 4.681e-05
-    prompt_overhead: 0.002555
-    head_read_efficiency: 0.9825
+    layer_overhead: 0.0003522
+    collective_overhead: 1.24e-05
+    sequence_overhead: 4.707e-05
+    prompt_overhead: 0.002654
+    head_read_efficiency: 0.9792
     validation:
       fitted_on: [lib]
       runs: {a100-40gb: 26, gh200: 12, h100-sxm: 44}
-      error: {a100-40gb: 0.063, gh200: 0.068, h100-sxm: 0.04}
+      error: {a100-40gb: 0.062, gh200: 0.068, h100-sxm: 0.04}
       ranges:
         hidden: [3584, 8192]
         tp: [1, 4]
@@ -229,14 +229,14 @@ stacks:
         batch: [1, 64]
       features: [experts, fp8]
   optimum-habana:
-    compute_efficiency: 0.8107
-    attention_efficiency: 0.8173
+    compute_efficiency: 0.8232
+    attention_efficiency: 0.8203
     memory_efficiency: 1.0
-    step_overhead: 0.0003439
-    layer_overhead: 8.728e-05
-    collective_overhead: 1.09e-05
-    sequence_overhead: 9.507e-06
-    prompt_overhead: 0.005626
+    step_overhead: 0.0003565
+    layer_overhead: 8.031e-05
+    collective_overhead: 1.089e-05
+    sequence_overhead: 9.714e-06
+    prompt_overhead: 0.005652
     validation:
       fitted_on: [lib]
       runs: {gaudi2: 24}
@@ -250,18 +250,18 @@ stacks:
         batch: [1, 64]
       features: []
   vllm-rocm-2024:
-    compute_efficiency: 0.5358
-    memory_efficiency: 0.5827
-    step_overhead: 0.0007661
-    layer_overhead: 0.0003491
-    collective_overhead: 4.6e-05
-    sequence_overhead: 0.0001033
-    prompt_overhead: 0.02296
+    compute_efficiency: 0.5357
+    memory_efficiency: 0.5789
+    step_overhead: 0.0008117
+    layer_overhead: 0.0003213
+    collective_overhead: 4.511e-05
+    sequence_overhead: 0.0001049
+    prompt_overhead: 0.02112
     head_read_efficiency: 1.0
     validation:
       fitted_on: [lib]
       runs: {mi250: 24, mi300x: 20}
-      error: {mi250: 0.098, mi300x: 0.158}
+      error: {mi250: 0.098, mi300x: 0.157}
       ranges:
         hidden: [3584, 8192]
         tp: [1, 8]
@@ -271,18 +271,18 @@ stacks:
         batch: [1, 256]
       features: [experts]
   sambaflow:
-    compute_efficiency: 0.9324
-    attention_efficiency: 0.3273
-    memory_efficiency: 0.9717
-    step_overhead: 3.824e-05
+    compute_efficiency: 0.9362
+    attention_efficiency: 0.3546
+    memory_efficiency: 0.9736
+    step_overhead: 4.17e-05
     layer_overhead: 1.0e-06
-    collective_overhead: 1.0e-07
-    sequence_overhead: 7.948e-05
-    prompt_overhead: 0.005036
+    collective_overhead: 1.024e-07
+    sequence_overhead: 8.396e-05
+    prompt_overhead: 0.005068
     validation:
       fitted_on: [lib]
       runs: {sn40l: 12}
-      error: {sn40l: 0.101}
+      error: {sn40l: 0.104}
       ranges:
         hidden: [4096, 8192]
         tp: [8, 8]
@@ -292,14 +292,14 @@ stacks:
         batch: [1, 32]
       features: []
   tensorrt-llm-2023:
-    compute_efficiency: 0.865
-    memory_efficiency: 0.9963
-    step_overhead: 0.0002966
-    layer_overhead: 8.728e-05
-    collective_overhead: 1.438e-05
-    sequence_overhead: 1.376e-05
-    prompt_overhead: 0.01822
-    head_read_efficiency: 0.7744
+    compute_efficiency: 0.8716
+    memory_efficiency: 0.9958
+    step_overhead: 0.0003077
+    layer_overhead: 8.031e-05
+    collective_overhead: 1.428e-05
+    sequence_overhead: 1.297e-05
+    prompt_overhead: 0.01815
+    head_read_efficiency: 0.7715
     validation:
       fitted_on: [nemo, optimus]
       runs: {a100-80gb: 17, h100-sxm: 17}
@@ -316,15 +316,15 @@ stacks:
     compute_efficiency: 1.0
     attention_efficiency: 1.0
     memory_efficiency: 1.0
-    step_overhead: 0.0001548
-    layer_overhead: 0.0003498
-    collective_overhead: 1.764e-06
-    sequence_overhead: 1.807e-05
-    prompt_overhead: 0.005559
+    step_overhead: 0.0001656
+    layer_overhead: 0.0003217
+    collective_overhead: 1.887e-06
+    sequence_overhead: 1.861e-05
+    prompt_overhead: 0.005589
     validation:
       fitted_on: [rocm]
       runs: {mi300x: 20}
-      error: {mi300x: 0.084}
+      error: {mi300x: 0.082}
       ranges:
         hidden: [8192, 16384]
         tp: [8, 8]
@@ -334,18 +334,18 @@ stacks:
         batch: [1, 128]
       features: [fp8]
   vllm-2023:
-    compute_efficiency: 0.7312
+    compute_efficiency: 0.7303
     memory_efficiency: 1.0
-    step_overhead: 0.0005156
-    layer_overhead: 0.0003788
-    collective_overhead: 4.245e-05
-    sequence_overhead: 0.0001666
-    prompt_overhead: 0.006424
-    head_read_efficiency: 0.8487
+    step_overhead: 0.0005975
+    layer_overhead: 0.000378
+    collective_overhead: 4.134e-05
+    sequence_overhead: 0.0001663
+    prompt_overhead: 0.006454
+    head_read_efficiency: 0.8391
     validation:
       fitted_on: [splitwise]
       runs: {a100-80gb: 14, h100-sxm: 14}
-      error: {a100-80gb: 0.094, h100-sxm: 0.054}
+      error: {a100-80gb: 0.093, h100-sxm: 0.055}
       ranges:
         hidden: [8192, 8192]
         tp: [2, 8]
@@ -355,18 +355,18 @@ stacks:
         batch: [1, 64]
       features: []
   megatron-2022:
-    compute_efficiency: 0.9543
-    attention_efficiency: 0.8992
-    memory_efficiency: 0.9797
-    fabric_efficiency: 0.8598
-    replica_spread: 0.02509
-    step_overhead: 0.01749
-    layer_overhead: 0.000519
-    collective_overhead: 0.0001118
+    compute_efficiency: 0.9734
+    attention_efficiency: 0.9071
+    memory_efficiency: 0.9987
+    fabric_efficiency: 0.9005
+    replica_spread: 0.0354
+    step_overhead: 0.01377
+    layer_overhead: 0.0005327
+    collective_overhead: 0.0001426
     validation:
       fitted_on: [bigscience-v100-2021, korthikanti-2022, megatron-2020, narayanan-2021]
       runs: {a100-40gb: 4, a100-80gb: 16, v100-32gb: 8}
-      error: {a100-40gb: 0.047, a100-80gb: 0.026, v100-32gb: 0.103}
+      error: {a100-40gb: 0.058, a100-80gb: 0.022, v100-32gb: 0.103}
       ranges:
         hidden: [1920, 25600]
         tp: [1, 8]
@@ -375,18 +375,18 @@ stacks:
         seq_len: [1024, 2048]
       features: [1f1b, interleaved]
   megatron-deepspeed:
-    compute_efficiency: 0.9528
-    attention_efficiency: 0.8992
+    compute_efficiency: 0.9852
+    attention_efficiency: 0.9071
     memory_efficiency: 1.0
-    fabric_efficiency: 0.7678
-    replica_spread: 0.03283
-    step_overhead: 0.01086
-    layer_overhead: 0.0004503
-    collective_overhead: 0.0001868
+    fabric_efficiency: 0.7912
+    replica_spread: 0.0524
+    step_overhead: 0.008071
+    layer_overhead: 0.000477
+    collective_overhead: 0.0001854
     validation:
       fitted_on: [bloom-2022, vtrain-2024]
       runs: {a100-40gb: 3, a100-80gb: 31}
-      error: {a100-40gb: 0.207, a100-80gb: 0.095}
+      error: {a100-40gb: 0.163, a100-80gb: 0.102}
       ranges:
         hidden: [1024, 14336]
         tp: [1, 16]
@@ -395,18 +395,18 @@ stacks:
         seq_len: [1024, 2048]
       features: [1f1b]
   megatron-2023:
-    compute_efficiency: 0.9112
-    attention_efficiency: 0.8992
-    memory_efficiency: 0.8217
-    fabric_efficiency: 0.8646
-    replica_spread: 0.023
-    step_overhead: 0.02467
-    layer_overhead: 0.0005196
-    collective_overhead: 0.0001291
+    compute_efficiency: 0.9109
+    attention_efficiency: 0.9071
+    memory_efficiency: 0.8136
+    fabric_efficiency: 0.8769
+    replica_spread: 0.02884
+    step_overhead: 0.02098
+    layer_overhead: 0.0005333
+    collective_overhead: 0.0001509
     validation:
       fitted_on: [zero-bubble-2024]
       runs: {a100-80gb: 24, gh200: 1, mi250: 2}
-      error: {a100-80gb: 0.028, gh200: 0.457, mi250: 0.147}
+      error: {a100-80gb: 0.029, gh200: 0.454, mi250: 0.142}
       ranges:
         hidden: [2048, 6144]
         tp: [1, 1]
@@ -415,18 +415,18 @@ stacks:
         seq_len: [1024, 2048]
       features: [1f1b, interleaved, zb-h1, zb-v]
   fsdp:
-    compute_efficiency: 0.9263
-    attention_efficiency: 0.6822
-    memory_efficiency: 0.689
-    fabric_efficiency: 0.7818
-    replica_spread: 0.02027
-    step_overhead: 0.03638
-    layer_overhead: 0.0005202
-    collective_overhead: 0.0001383
+    compute_efficiency: 0.9408
+    attention_efficiency: 0.6867
+    memory_efficiency: 0.5878
+    fabric_efficiency: 0.6834
+    replica_spread: 0.02152
+    step_overhead: 0.02345
+    layer_overhead: 0.0005339
+    collective_overhead: 0.0001647
     validation:
       fitted_on: [llm-foundry-2023]
       runs: {a100-40gb: 7, a100-80gb: 1, h100-sxm: 12}
-      error: {a100-40gb: 0.045, a100-80gb: 0.059, h100-sxm: 0.058}
+      error: {a100-40gb: 0.046, a100-80gb: 0.048, h100-sxm: 0.054}
       ranges:
         hidden: [768, 8192]
         tp: [1, 1]
@@ -435,18 +435,18 @@ stacks:
         seq_len: [512, 65536]
       features: [fp8, zero_stage 2, zero_stage 3]
   nanotron:
-    compute_efficiency: 0.9233
-    attention_efficiency: 0.7736
-    memory_efficiency: 0.8216
-    fabric_efficiency: 0.5666
-    replica_spread: 0.0283
-    step_overhead: 0.01904
-    layer_overhead: 0.0005199
-    collective_overhead: 0.0002311
+    compute_efficiency: 0.9326
+    attention_efficiency: 0.781
+    memory_efficiency: 0.8165
+    fabric_efficiency: 0.5043
+    replica_spread: 0.04308
+    step_overhead: 0.01173
+    layer_overhead: 0.0005339
+    collective_overhead: 0.0002209
     validation:
       fitted_on: [ultrascale-2025]
       runs: {h100-sxm: 8}
-      error: {h100-sxm: 0.202}
+      error: {h100-sxm: 0.197}
       ranges:
         hidden: [2048, 3072]
         tp: [1, 8]
@@ -455,18 +455,18 @@ stacks:
         seq_len: [4096, 4096]
       features: []
   nemo:
-    compute_efficiency: 0.9507
+    compute_efficiency: 0.9634
     attention_efficiency: 1.2
-    memory_efficiency: 0.8553
-    fabric_efficiency: 0.789
-    replica_spread: 0.02095
-    step_overhead: 0.0252
-    layer_overhead: 0.0005191
-    collective_overhead: 8.658e-05
+    memory_efficiency: 0.825
+    fabric_efficiency: 0.7402
+    replica_spread: 0.02402
+    step_overhead: 0.02487
+    layer_overhead: 0.0005322
+    collective_overhead: 8.199e-05
     validation:
       fitted_on: [dgxc-2025, megatron-bridge-2025, nemo-2024]
       runs: {b200: 2, gb200: 4, h100-sxm: 20}
-      error: {b200: 0.093, gb200: 0.044, h100-sxm: 0.049}
+      error: {b200: 0.075, gb200: 0.046, h100-sxm: 0.053}
       ranges:
         hidden: [4096, 16384]
         tp: [1, 8]
@@ -475,18 +475,18 @@ stacks:
         seq_len: [2048, 8192]
       features: [cp, experts, fp8, interleaved]
   megatron-core:
-    compute_efficiency: 0.9071
-    attention_efficiency: 0.9708
-    memory_efficiency: 0.8365
+    compute_efficiency: 0.911
+    attention_efficiency: 0.9859
+    memory_efficiency: 0.8055
     fabric_efficiency: 0.85
-    replica_spread: 0.02383
-    step_overhead: 0.01733
-    layer_overhead: 0.0005187
-    collective_overhead: 0.000129
+    replica_spread: 0.02812
+    step_overhead: 0.01473
+    layer_overhead: 0.0005302
+    collective_overhead: 0.0001311
     validation:
       fitted_on: [simumax-2026]
       runs: {b200: 14, h100-sxm: 8, mi300x: 1}
-      error: {b200: 0.026, h100-sxm: 0.051, mi300x: 0.16}
+      error: {b200: 0.025, h100-sxm: 0.056, mi300x: 0.158}
       ranges:
         hidden: [2048, 18432]
         tp: [1, 8]
@@ -495,18 +495,18 @@ stacks:
         seq_len: [4096, 131072]
       features: [1f1b, cp, fp8, interleaved, zero_stage 2]
   torchtitan:
-    compute_efficiency: 0.9387
-    attention_efficiency: 1.012
-    memory_efficiency: 0.8615
-    fabric_efficiency: 0.8535
-    replica_spread: 0.02212
-    step_overhead: 0.01922
-    layer_overhead: 0.0005195
-    collective_overhead: 0.0001177
+    compute_efficiency: 0.9505
+    attention_efficiency: 1.033
+    memory_efficiency: 0.8386
+    fabric_efficiency: 0.8547
+    replica_spread: 0.02747
+    step_overhead: 0.01546
+    layer_overhead: 0.0005332
+    collective_overhead: 0.0001249
     validation:
       fitted_on: [torchtitan-h200-2025]
       runs: {h200: 2}
-      error: {h200: 0.013}
+      error: {h200: 0.007}
       ranges:
         hidden: [4096, 4096]
         tp: [1, 1]

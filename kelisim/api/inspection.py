@@ -8,10 +8,9 @@ from kelisim.api.runs import loaded
 from kelisim.collector import collection_paused
 from kelisim.errors import ScenarioError
 from kelisim.importers.profiler import read_traces, trace_files
-from kelisim.run.outcome import Options, Progress
+from kelisim.run.outcome import Answer, Options, Progress
 from kelisim.scenario.loading import Source
 from kelisim.schema import whole
-from kelisim.studies.answer import Answer
 from kelisim.studies.inspection import Findings, inspect_traces
 
 _MOST_STEPS = 1_000_000

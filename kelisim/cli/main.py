@@ -23,12 +23,12 @@ from kelisim.cli import (
     web,
 )
 from kelisim.cli.common import note
+from kelisim.collector import collect_seldom
 from kelisim.errors import ScenarioError
 
 _BAD_INPUT = 2
 _INTERRUPTED = 130
 _CLOSED_PIPE = 141
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 2_000_000
 
 app = typer.Typer(
     help="Simulate the timeline of distributed LLM training and inference.",
@@ -78,9 +78,8 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:  # the process is ours
-        # Searching a timeline for garbage, after it is played and at exit, is slow and finds none.
-        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS, 0, 0)
-        atexit.register(gc.freeze)
+        collect_seldom()
+        atexit.register(gc.freeze)  # nor at exit
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # no array here is worth a thread
         _open_closed_streams()
     try:

@@ -108,8 +108,17 @@ class Outcome:
         return {name: plain(getattr(self, name)) for name in shown}
 
 
+@dataclass(frozen=True)
+class Answer:
+    """Its figures are attributes. A field that is left out of its `repr` has no JSON form."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """As plain values, as `--json` prints them."""
+        return {each.name: plain(getattr(self, each.name)) for each in fields(self) if each.repr}
+
+
 @dataclass(frozen=True, kw_only=True)
-class Gaps:
+class Gaps(Answer):
     total_s: float
     causes: list[Cause]
     """Largest gain first."""
@@ -122,7 +131,7 @@ class Gaps:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reconciliation:
+class Reconciliation(Answer):
     analytic_s: float
     timeline_s: float
     terms: list[Term]

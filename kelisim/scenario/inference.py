@@ -74,7 +74,7 @@ class Lengths(Section):
 def _read_length(given: Any) -> Any:
     if isinstance(given, Lengths | dict):
         return Lengths.read(given)
-    return whole(1, MOST_TOKENS).func(given)  # type: ignore[call-arg]
+    return whole(1, MOST_TOKENS).read(given)
 
 
 def _write_length(length: int | Lengths) -> Any:
@@ -99,9 +99,9 @@ def _read_warmup(given: Any) -> Warmup:
     if isinstance(given, Warmup):
         return given
     if isinstance(given, str) and given.strip()[-1:].isalpha():
-        return Warmup(seconds=quantity(units.TIME, zero=True).func(given))  # type: ignore[call-arg]
+        return Warmup(seconds=quantity(units.TIME, zero=True).read(given))
     try:
-        return Warmup(whole(0, MOST_REQUESTS).func(given))  # type: ignore[call-arg]
+        return Warmup(whole(0, MOST_REQUESTS).read(given))
     except ScenarioError:
         raise ScenarioError(
             f"{echo(given)} must be a number of requests, or a time with its unit, like 30 s."

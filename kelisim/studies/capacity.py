@@ -12,14 +12,13 @@ from kelisim.analysis.serving import totals
 from kelisim.analysis.serving.latency import RequestTable
 from kelisim.errors import ScenarioError
 from kelisim.mapping.inference_deployment import Deployment
-from kelisim.run.outcome import Progress
+from kelisim.run.outcome import Answer, Progress
 from kelisim.scenario.inference import Slo
 from kelisim.scenario.inference_load import draw_load
 from kelisim.scenario.inference_rules import idle_settings
 from kelisim.scenario.loading import load
 from kelisim.scenario.scenario import Scenario
 from kelisim.schema import whole
-from kelisim.studies.answer import Answer
 from kelisim.workloads.serving.cluster import serve
 
 _MOST_SEEDS = 100

@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 from kelisim.documents import read_text
 from kelisim.errors import ScenarioError, echo
 from kelisim.run import job
-from kelisim.run.outcome import FORMAT, Options, Outcome, Progress, plain
+from kelisim.run.outcome import FORMAT, Answer, Options, Outcome, Progress, plain
 from kelisim.scenario.loading import Source, load
 from kelisim.scenario.scenario import Scenario
-from kelisim.studies.answer import Answer
 from kelisim.studies.figures import figures_of
 from kelisim.studies.values import flattened
 

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 from kelisim.errors import ScenarioError
 from kelisim.run import job
-from kelisim.run.outcome import FORMAT, Options, Outcome, Progress
+from kelisim.run.outcome import FORMAT, Answer, Options, Outcome, Progress
 from kelisim.scenario.catalog_files import CatalogFiles
 from kelisim.scenario.loading import Overrides, Source, as_written, load, read_overrides
 from kelisim.scenario.scenario import Origin
-from kelisim.studies.answer import Answer
 from kelisim.studies.executors import as_finished, open_executor
 from kelisim.studies.figures import figures_of
 from kelisim.studies.fingerprint import fingerprint

@@ -1,7 +1,6 @@
 """Inside a worker process: the limits that a task runs under, and how it answers."""
 
 import errno
-import gc
 import os
 import shutil
 import signal
@@ -19,11 +18,11 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 import kelisim
+from kelisim.collector import collect_seldom
 from kelisim.errors import ScenarioError
 from kelisim.run.outcome import Progress
 
 _NEWS_EVERY_S = 0.1
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 2_000_000
 
 
 class News(NamedTuple):
@@ -47,7 +46,7 @@ def perform(task: Task, folder: Path, memory_bytes: int, server: Connection) -> 
     """Sends `News`, and at last the task's value or its exception."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_server, args=[folder], daemon=True).start()
-    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    collect_seldom()
     os.chdir(folder)
     _limit_memory(memory_bytes)
     _limit_files(folder)

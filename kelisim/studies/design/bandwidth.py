@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kelisim.analysis.figures import TrafficTime
-from kelisim.run.outcome import FORMAT, Progress
+from kelisim.run.outcome import FORMAT, Answer, Progress
 from kelisim.scenario.scenario import Scenario
 from kelisim.scenario.training import Training
-from kelisim.studies.answer import Answer
 from kelisim.studies.design.edge import Dial
 from kelisim.studies.design.links import LEAST_BANDWIDTH, UNLIMITED, Link, links_asked
 from kelisim.studies.design.probe import SMALL_SHARE, Played, Probe, Settings, probed

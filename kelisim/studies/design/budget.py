@@ -6,10 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from kelisim.errors import ScenarioError
-from kelisim.run.outcome import FORMAT, Progress
+from kelisim.run.outcome import FORMAT, Answer, Progress
 from kelisim.scenario.equipment import Equipment
 from kelisim.scenario.scenario import Scenario
-from kelisim.studies.answer import Answer
 from kelisim.studies.design.allowance import Allowance
 from kelisim.studies.design.blueprints import OF_ONE_MACHINE, OWN, Blueprint, blueprints, choices
 from kelisim.studies.design.probe import time_of, usual_metric

@@ -5,10 +5,9 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kelisim.run.outcome import FORMAT, Progress
+from kelisim.run.outcome import FORMAT, Answer, Progress
 from kelisim.scenario.scenario import Scenario
 from kelisim.schema import quantity
-from kelisim.studies.answer import Answer
 from kelisim.studies.design.edge import Dial
 from kelisim.studies.design.links import (
     LEAST_BANDWIDTH,

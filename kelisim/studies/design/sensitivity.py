@@ -8,9 +8,8 @@ from math import log
 from typing import Any, NamedTuple
 
 from kelisim.errors import ScenarioError
-from kelisim.run.outcome import FORMAT, Outcome, Progress
+from kelisim.run.outcome import FORMAT, Answer, Outcome, Progress
 from kelisim.scenario.scenario import Scenario
-from kelisim.studies.answer import Answer
 from kelisim.studies.design.links import used_links
 from kelisim.studies.design.probe import SMALL_SHARE, Played, Probe, probed
 from kelisim.studies.executors import as_finished

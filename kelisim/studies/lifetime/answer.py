@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from kelisim.run.outcome import FORMAT
-from kelisim.studies.answer import Answer
+from kelisim.run.outcome import FORMAT, Answer
 from kelisim.studies.lifetime.life import Life
 from kelisim.studies.lifetime.loading import LoadedPlan
 

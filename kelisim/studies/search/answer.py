@@ -4,9 +4,8 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from kelisim.run import job
-from kelisim.run.outcome import FORMAT, Options, Outcome, Progress
+from kelisim.run.outcome import FORMAT, Answer, Options, Outcome, Progress
 from kelisim.scenario.scenario import Scenario
-from kelisim.studies.answer import Answer
 from kelisim.studies.search.brief import searched_keys
 
 STEPS = 200

@@ -1,0 +1,51 @@
+"""What a release promised: programs keep working, and stored files keep opening.
+
+The files in format-1 were written by release 0.1.0. Never change them.
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import kelisim
+from tests.released.surface import released, surface
+from tests.support.commands import answer
+
+STORED = Path(__file__).with_name("format-1")
+RESULTS = sorted(STORED.glob("*-result.json"))
+
+
+def test_all_that_was_released_is_still_there():
+    assert released() and sorted(released() - surface()) == []
+
+
+def test_nothing_is_public_by_accident():
+    assert sorted(surface() - released()) == [], "run python -m tests.released.surface"
+
+
+def contains(whole, part):
+    if isinstance(part, dict):
+        return all(key in whole and contains(whole[key], value) for key, value in part.items())
+    return whole == part
+
+
+@pytest.mark.parametrize("path", RESULTS, ids=lambda path: path.stem)
+def test_a_stored_result_opens_whole_and_runs_again(path):
+    stored = json.loads(path.read_text())
+    compared = answer("compare", path, path)
+    assert compared["results"][0] == stored
+    again = kelisim.simulate(stored["scenario"]).to_dict()
+    assert contains(again["scenario"], stored["scenario"]) and stored.keys() <= again.keys()
+
+
+@pytest.mark.parametrize("job", ["training", "serving"])
+def test_a_stored_scenario_means_what_it_meant(job):
+    stored = json.loads((STORED / f"{job}-result.json").read_text())
+    scenario = kelisim.load(STORED / f"{job}.yaml", catalog=STORED / "catalog.yaml")
+    assert contains(scenario.to_dict(), stored["scenario"])
+
+
+def test_a_stored_lifetime_plan_plays():
+    played = answer("lifetime", STORED / "plan.yaml", "--catalog", STORED / "catalog.yaml")
+    assert [each["name"] for each in played["workloads"]] == ["train", "serve"]
