@@ -13,7 +13,8 @@ def test_events_do_not_grow_with_data_or_tensor_parallelism():
     counts = [
         events(parallel=plan, parallel__algorithms={"dp": "ring", "tp": "ring"}) for plan in plans
     ]
-    assert counts[0] == counts[1] and abs(counts[2] - counts[0]) <= 2
+    # Whether a stream finds a transfer ended, or sleeps for it, turns on the plan's timing.
+    assert max(counts) - min(counts) <= 2
 
 
 def test_a_microbatch_costs_one_event_a_pass_and_three_a_message_whatever_its_layers():

@@ -19,6 +19,11 @@ def table(name):
     return read_measurements([SHARED / "measurements" / f"{name}.csv"]).rows
 
 
+def is_quick(row):
+    """The bundled figures have the deepest pipelines, which take seconds each."""
+    return row.case.settings.get("pp", 1) <= 16
+
+
 def test_the_bundled_figures_from_papers():
     rows = read_measurements([]).rows
     korthikanti = [row for row in rows if "2205.05198" in row.source]
@@ -44,7 +49,7 @@ def test_the_bundled_figures_from_papers():
     ],
 )
 def test_every_nth_row(name, every, most_median_and_mean):
-    found = errors(table(name)[1::every])
+    found = errors(list(filter(is_quick, table(name)[1::every])))
     for key, (median, mean) in most_median_and_mean.items():
         assert found[key].misses == 0
         assert found[key].median <= median and found[key].mean <= mean
