@@ -18,7 +18,7 @@ from kelisim.cli.common import (
     report,
     spelt_as_options,
 )
-from kelisim.cli.outputs import check_outputs, write_report, wrote
+from kelisim.cli.outputs import check_outputs, inputs_of, write_report, wrote
 
 app = typer.Typer(help="Find what hardware a goal needs.", no_args_is_help=True)
 
@@ -152,7 +152,7 @@ def budget(
     from kelisim.export import design_tables, plan_files
 
     paths = plan_files.plan_paths(save, 1) if save else []
-    check_outputs([scenario, *(catalog or ())], *paths, report_file=report_file)
+    check_outputs(inputs_of(scenario, settings, catalog), *paths, report_file=report_file)
     with spelt_as_options(*_ARGUMENTS), progress_bar("Playing") as progress:
         answer = kelisim.design_budget(
             scenario,

@@ -11,6 +11,14 @@ from kelisim.errors import ScenarioError
 OPEN_IN_PERFETTO = "To see it, drop it on https://ui.perfetto.dev"
 
 
+def inputs_of(scenario: Path, settings: list[str] | None, catalog: list[Path] | None) -> list[Path]:
+    """All that loading a scenario reads."""
+    from kelisim.scenario.loading import named_paths
+
+    named = named_paths(scenario, settings or ()) if scenario.is_file() else []
+    return [scenario, *(catalog or ()), *named]
+
+
 def check_outputs(
     inputs: Iterable[Path], *outputs: Path | None, report_file: Path | None = None
 ) -> None:

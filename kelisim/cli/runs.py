@@ -21,7 +21,7 @@ from kelisim.cli.common import (
     read_option,
     report,
 )
-from kelisim.cli.outputs import OPEN_IN_PERFETTO, check_outputs, write_report, wrote
+from kelisim.cli.outputs import OPEN_IN_PERFETTO, check_outputs, inputs_of, write_report, wrote
 from kelisim.errors import ScenarioError, echo
 from kelisim.units import TIME
 
@@ -69,7 +69,7 @@ def run(
     if window is not None and not (trace or report_file):
         raise ScenarioError("this shapes a trace or a report. Add --trace FILE.", "--window")
     files = _Files(trace, trace_format, detail, requests_csv, topology_picture, report_file)
-    files.check(loaded, [scenario, *(catalog or ())])
+    files.check(loaded, inputs_of(scenario, settings, catalog))
     with progress_bar("Playing") as progress:
         result = kelisim.simulate(
             loaded, fold=not no_fold, window=_window(window), progress=progress
@@ -106,8 +106,6 @@ class _Files(NamedTuple):
             _check_picture(self.picture, scenario)
         if self.trace:
             traces.check_target(self.trace, self.trace_format)
-        if scenario.inference and scenario.inference.requests:
-            inputs = [*inputs, Path(scenario.inference.requests.path)]
         outputs = self.trace, self.requests_csv, self.picture
         check_outputs(inputs, *outputs, report_file=self.report_file)
 

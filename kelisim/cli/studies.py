@@ -22,7 +22,7 @@ from kelisim.cli.common import (
     report,
     spelt_as_options,
 )
-from kelisim.cli.outputs import check_outputs, write_report, wrote
+from kelisim.cli.outputs import check_outputs, inputs_of, write_report, wrote
 from kelisim.errors import ScenarioError, echo
 from kelisim.units import MONEY
 
@@ -64,7 +64,7 @@ def search(
     from kelisim.studies.search.study import MOST_PLANS
 
     paths = plan_files.plan_paths(save, min(top, MOST_PLANS)) if save else []
-    check_outputs([scenario, *(catalog or ())], *paths, report_file=report_file)
+    check_outputs(inputs_of(scenario, settings, catalog), *paths, report_file=report_file)
     with spelt_as_options(*_ARGUMENTS), progress_bar("Searching") as progress:
         found = kelisim.search(
             scenario,
@@ -130,7 +130,7 @@ def sweep(
     if not report_file and (metric or chart_kind):
         given = "--metric" if metric else "--chart-kind"
         raise ScenarioError("this shapes a chart. Add --report FILE.html.", given)
-    check_outputs([scenario, *(catalog or ())], output, report_file=report_file)
+    check_outputs(inputs_of(scenario, settings, catalog), output, report_file=report_file)
     with spelt_as_options(*_ARGUMENTS), progress_bar("Sweeping") as progress:
         check_choices(vary, metric, chart_kind)
         answer = kelisim.sweep(

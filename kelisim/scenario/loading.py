@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
@@ -20,7 +20,7 @@ from kelisim.models.huggingface import is_config
 from kelisim.models.shape import Model, ReadShape
 from kelisim.network.fabric import check_fabric
 from kelisim.scenario.catalog_files import CatalogFiles, read_catalog
-from kelisim.scenario.files import find_files
+from kelisim.scenario.files import NamedFile, config_in, find_files
 from kelisim.scenario.inference import Inference
 from kelisim.scenario.parallel import Parallel
 from kelisim.scenario.scenario import Origin, Scenario
@@ -221,14 +221,31 @@ def _without_nulls(node: Any) -> Any:
     }
 
 
-def _with_files_read(given: Any, folder: Path, changes: Mapping[str, Any], catalog: Catalog) -> Any:
-    for key, named, read in list(find_files(given, [folder, Path()], catalog)):
+def named_paths(source: Source, overrides: Overrides = ()) -> list[Path]:
+    """The files that a scenario names, whether or not they exist. None of them is read."""
+    origin = _origin_of(source)
+    try:
+        changes = read_overrides(overrides)
+        found = _placed(overridden(origin.given, changes), origin.folder, changes, origin.catalog)
+    except ScenarioError as error:
+        raise error.in_file(origin.file) from None
+    return [config_in(path) or path for _, path in found]
+
+
+def _placed(
+    given: Any, folder: Path, changes: Mapping[str, Any], catalog: Catalog
+) -> Iterator[tuple[NamedFile, Path]]:
+    for file in list(find_files(given, [folder, Path()], catalog)):
+        key, named, _ = file
         typed = Path(os.path.expanduser(named))  # noqa: PTH111 (an unknown user is no error here)
         path = folder / typed
         # A path typed at the prompt may also be meant from the working folder.
         at_prompt = any(f"{key}.".startswith(f"{changed}.") for changed in changes)
-        if at_prompt and not os.path.exists(path):  # noqa: PTH110
-            path = typed
+        yield file, typed if at_prompt and not os.path.exists(path) else path  # noqa: PTH110
+
+
+def _with_files_read(given: Any, folder: Path, changes: Mapping[str, Any], catalog: Catalog) -> Any:
+    for (key, _, read), path in _placed(given, folder, changes, catalog):
         try:
             given = _with_value(given, key.split("."), read(path), key)
         except ScenarioError as error:

@@ -182,3 +182,19 @@ def test_standard_output_on_a_full_disk_is_explained():
     with Path("/dev/full").open("w") as full:
         ran = started(stdout=full)
     assert (ran.returncode, ran.stderr.count("\n"), "no space left" in ran.stderr) == (2, 1, True)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [("run", "--trace"), ("sweep", "--vary", "parallel.tp=1,2", "--output")],
+    ids=lambda arguments: arguments[0],
+)
+@pytest.mark.parametrize("named", ["ours", "ours/config.json"])
+def test_a_file_that_the_scenario_names_is_never_written_over(tmp_path, arguments, named):
+    config = tmp_path / "ours" / "config.json"
+    config.parent.mkdir()
+    config.write_text(text := '{"model_type": "gpt2", "n_layer": 2, "n_embd": 256, "n_head": 4}')
+    scenario = tmp_path / "own.yaml"
+    scenario.write_text(f"model: {named}\nsystem: {{device: h100-sxm}}\ntraining: {{}}")
+    ran = command(arguments[0], scenario, *arguments[1:], config)
+    assert (ran.code, "also reads" in ran.err, config.read_text()) == (2, True, text)
