@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kelisim.devices.kernels import Elementwise
 from kelisim.engine.pace import RIGID, Pace
 from kelisim.engine.playback import Channel, Engine, Program, Stream, Wait
 from kelisim.engine.spans import Span, Stall, Transfer
@@ -87,6 +88,8 @@ class Rehearsal:
     def _timed(self, phase: Phase, slowdown: float) -> Kernels | None:
         if not phase.calls:
             return None
+        if isinstance(first := phase.calls[0].kernel, Elementwise) and first.on_host:
+            slowdown = 1.0  # a slow device has no slower a CPU
         if (phase, slowdown) not in self._kernels:
             pace = 1.0 if phase.activity == "optimizer" else self._machine.replica_pace
             costs = ((call, self._machine.roofline.cost(call.kernel)) for call in phase.calls)

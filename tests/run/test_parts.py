@@ -54,6 +54,12 @@ def test_the_cpu_steps_an_optimizer_at_its_share_of_the_memory_channels():
     assert result.analytic.total_s == pytest.approx(result.total_s)
 
 
+def test_a_slow_device_does_not_slow_the_cpus_step():
+    slow = {"system__stragglers": [{"rank": 0, "slowdown": 2}]}
+    healthy, slowed = (kelisim.simulate(small(stack="ideal", **OPTIMIZER, **c)) for c in ({}, slow))
+    assert slowed.total_s - healthy.total_s == pytest.approx(healthy.breakdown_s["compute"])
+
+
 def test_state_on_a_drive_goes_at_the_drives_rate():
     result = kelisim.simulate(small(stack="ideal", **OPTIMIZER, **ON_SSD))
     size_bytes = result.memory.slow_peak_bytes
