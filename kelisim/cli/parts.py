@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 _OPS = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast", "send_recv")
 
+_OF_POWER_AND_HOSTS = ("cpu", "host_dram", "ssd", "power_cap", "facility", "costs")
+
 
 def schedule(
     kind: Annotated[str, typer.Argument(help="A schedule's name, or a CSV file of one.")],
@@ -158,8 +160,11 @@ def _real_fabric(
 ) -> "Fabric":
     from kelisim.network.fabric import Fabric
     from kelisim.scenario.catalog_files import read_catalog
-    from kelisim.scenario.loading import load_system
+    from kelisim.scenario.loading import load_system, read_overrides
 
+    for key in read_overrides(settings):
+        if key.startswith("system.") and key.split(".")[1] in _OF_POWER_AND_HOSTS:
+            raise ScenarioError("this acts on a job, and there is none here.", key)
     given = [f"system.device={device}", f"system.topology={topology or 'fat-tree'}", *settings]
     return Fabric(
         load_system([*given, f"system.devices={ranks}"], read_catalog(catalog)).fabric_spec()

@@ -18,7 +18,7 @@ _SHARE_FOR_A_MICROBATCH = 0.9
 _OF_TILINGS = (
     *("compute_units", "register_tile", "tile_step", "register_capacity", "cluster_size"),
     *("shared_bytes_per_flop", "cache_dies", "sram_capacity", "shared_capacity"),
-    *("sram_bandwidth", "sram_bytes_per_flop"),
+    *("sram_bandwidth", "sram_bytes_per_flop", "power_limited"),
 )
 _BORROWED = {
     "dataflow": ("sram_bandwidth", "sram_bytes_per_flop"),

@@ -6,7 +6,7 @@ import kelisim
 from kelisim.scenario.catalog_files import KINDS
 from kelisim.scenario.equipment import Equipment
 from kelisim.scenario.presets import Preset
-from tests.support.commands import answer
+from tests.support.commands import answer, command
 from tests.support.scenarios import small
 
 OPTIMIZER = {"training__offload": ["optimizer"]}
@@ -135,3 +135,19 @@ def test_naming_a_presets_own_device_keeps_what_the_preset_says_of_it():
 def test_hardware_that_could_mislead_draws_a_warning(changes, words):
     assert any(words in warning for warning in kelisim.estimate(small(**changes)).warnings)
     assert not any(words in w for w in kelisim.estimate(small(parallel__dp=16)).warnings)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    ["power_cap=300", "cpu=grace", "host_dram=ddr4", "ssd=pm1733", "costs.years=3", "jitter=0.1"],
+)
+def test_a_lone_collective_refuses_what_only_a_job_would_feel(setting):
+    asked = "collective", "all_reduce", "--bytes", "1GB", "--ranks", 16, "--set"
+    ran = command(*asked, f"system.{setting}")
+    assert ran.code == 2 and "acts on a job" in ran.err
+    assert command(*asked, "system.preset=dgx-h100").code == 0
+
+
+def test_a_gpus_power_limit_on_a_compiled_device_draws_a_warning():
+    scenario = small(stack=None, system__device={"base": "sn30", "power_limited": False})
+    assert any("power_limited has no effect" in w for w in kelisim.estimate(scenario).warnings)
